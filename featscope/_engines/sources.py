@@ -1,0 +1,48 @@
+"""Finding the user's own line in a call stack."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import Iterable, NamedTuple
+
+_LIBRARY = re.compile(
+    r"(site|dist)-packages/(paddle|decorator|IPython|ipykernel|_pytest|pluggy)(/|\.py)"
+    r"|/python/paddle/|/featscope/(_[a-z]+/|_[a-z]+\.py)|/lib/(python[\d.]+/)?[a-z_]+\.py$"
+    r"|^<(frozen|decorator-gen)",
+    re.IGNORECASE,
+)
+# Models that ship with Paddle are the user's model all the same.
+_MODEL_ZOO = re.compile(r"paddle/vision/models/")
+_FRAME = re.compile(r'File "(.*)", line (\d+), in [^\n]*(?:\n[ \t]+(?!\s|File ")([^\n]*))?')
+# A cell's file is named after the kernel's process id, which no name may depend on.
+_CELL = re.compile(r"ipykernel_\d+/\d+\.py$|^<ipython-input-")
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    code: str = ""
+
+
+@lru_cache(maxsize=4096)
+def is_users(file: str) -> bool:
+    """Whether a file holds the model's own code, on this machine or the one that exported it."""
+    file = file.replace("\\", "/")
+    return not _LIBRARY.search(file) or bool(_MODEL_ZOO.search(file))
+
+
+def parse_stack(lines: Iterable[str]) -> list[Frame]:
+    """Read a stack as Paddle stores it on an op, in the order given."""
+    text = "\n".join(line.rstrip("\r\n") for line in lines)
+    return [Frame(file, int(line), code.strip()) for file, line, code in _FRAME.findall(text)]
+
+
+def locate(innermost_first: Iterable[Frame]) -> tuple[str | None, str]:
+    """The `source` and `code` of the innermost frame that is the user's."""
+    for frame in innermost_first:
+        if is_users(frame.file):
+            file = frame.file.replace("\\", "/")
+            name = "cell" if _CELL.search(file) else file.rpartition("/")[2]
+            return f"{name}:{frame.line}", frame.code
+    return None, ""

@@ -1,0 +1,125 @@
+"""Tensors, and the graph that orders and connects them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Container, Iterable, Iterator, Literal, Mapping, Optional, Sequence, Tuple
+
+GRAD = "@GRAD"
+
+#: None stands for a size that is known only at run time.
+Shape = Tuple[Optional[int], ...]
+
+Kind = Literal[
+    "input",  # fed, or handed over by a reader
+    "activation",  # a forward tensor that depends on an input
+    "constant",  # a forward tensor that depends on none
+    "functional",  # the output of an op inside a dygraph layer
+    "parameter",
+    "gradient",
+]
+
+
+def format_shape(shape: Sequence[int | None]) -> str:
+    """A shape as Python prints a tuple, with "?" for a size that is not known yet."""
+    sizes = ["?" if size is None else str(size) for size in shape]
+    return f"({', '.join(sizes)}{',' if len(sizes) == 1 else ''})"
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A named place in a model. Its names carry no stream prefix."""
+
+    name: str
+    kind: Kind
+    #: The op that produces it, with no "pd_op." prefix, or a dygraph layer's class.
+    op: str
+    #: The tensors that the op consumes, parameters included, recorded or not.
+    inputs: tuple[str, ...] = ()
+    #: As declared in a static program, or as first seen in dygraph.
+    shape: Shape | None = None
+    dtype: str = ""
+    #: The user's file and line, as "train.py:41", and the text of that line.
+    source: str | None = None
+    code: str = ""
+    #: The dotted path of the innermost layer that it belongs to.
+    path: str = ""
+    #: Other keys that lead here: the paths of the layers whose output it is.
+    aliases: tuple[str, ...] = ()
+    #: The axis that counts samples. Only axis 0 is cut to `samples`.
+    batch_axis: int | None = 0
+    in_loop: bool = False
+    #: The op's plain attributes (strides, data_format, epsilon), as JSON can hold them.
+    attrs: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def gradient_of(self) -> str | None:
+        return self.name[: -len(GRAD)] if self.kind == "gradient" else None
+
+
+class Graph:
+    """The tensors of one stream, in execution order, whether they are recorded or not."""
+
+    def __init__(self, tensors: Iterable[Tensor] = ()) -> None:
+        self._tensors = {tensor.name: tensor for tensor in tensors}
+        self._order = list(self._tensors)
+        self._consumers: dict[str, list[str]] | None = None
+        #: Grows with every change, so that what is derived from the graph can be cached.
+        self.revision = 0
+
+    def add(self, tensor: Tensor, after: str | None = None) -> None:
+        """Put a new tensor last, or right after `after`. A known name keeps its place."""
+        if tensor.name not in self._tensors:
+            if after in self._tensors and after != self._order[-1]:
+                self._order.insert(self._order.index(after) + 1, tensor.name)
+            else:
+                self._order.append(tensor.name)
+        elif self._tensors[tensor.name] == tensor:
+            return
+        self._tensors[tensor.name] = tensor
+        self._consumers = None
+        self.revision += 1
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._tensors[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tensors
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter([self._tensors[name] for name in self._order])
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def get(self, name: str) -> Tensor | None:
+        return self._tensors.get(name)
+
+    def find(self, key: str) -> Tensor | None:
+        """The tensor with this name or, failing that, this alias."""
+        return self.get(key) or next((tensor for tensor in self if key in tensor.aliases), None)
+
+    def consumers(self, name: str) -> Sequence[str]:
+        if self._consumers is None:
+            consumers: dict[str, list[str]] = {}
+            for tensor in self:
+                for source in dict.fromkeys(tensor.inputs):
+                    consumers.setdefault(source, []).append(tensor.name)
+            self._consumers = consumers
+        return self._consumers.get(name, ())
+
+    def nearest_inputs(self, name: str, among: Container[str]) -> list[str]:
+        """What feeds `name`, looking through the tensors that are not in `among`."""
+        found = []
+        seen = {name}
+        waiting = list(reversed(self[name].inputs))
+        while waiting:
+            source = waiting.pop()
+            if source in seen:
+                continue
+            seen.add(source)
+            if source in among:
+                found.append(source)
+            elif source in self:
+                waiting.extend(reversed(self[source].inputs))
+        return found
