@@ -1,0 +1,144 @@
+"""Input files: .npy, .npz and images."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any, Callable, Mapping
+
+import numpy as np
+
+from .._model import FeatscopeError
+from .images import SUFFIXES, Picture, is_image
+
+MAX_BYTES = 2 * 2**30
+MAX_ARRAYS = 1000
+
+_DAMAGED = (
+    OSError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def load_inputs(inputs: Any) -> Any:
+    """Replace each path, at any place in a list or dict, with the arrays in its file."""
+    return _replace_paths(inputs, lambda picture: picture.read()[0])
+
+
+def open_inputs(inputs: Any) -> Any:
+    """As `load_inputs`, but an image stays a Picture, to be fitted to its input later."""
+    return _replace_paths(inputs, lambda picture: picture)
+
+
+def _replace_paths(given: Any, finish: Callable[[Picture], Any], *, nested: bool = False) -> Any:
+    if isinstance(given, Picture):
+        return finish(given)
+    if isinstance(given, Mapping):
+        loaded = {key: _replace_paths(item, finish, nested=True) for key, item in given.items()}
+        # An .npz file under one input's name stands for the array of that name, or its only one.
+        for key, arrays in loaded.items():
+            if isinstance(given[key], (str, os.PathLike)) and isinstance(arrays, dict):
+                loaded[key] = _one_array(arrays, key, given[key])
+        return given if all(loaded[key] is given[key] for key in given) else loaded
+    if type(given) in (list, tuple):
+        return type(given)(_replace_paths(item, finish, nested=True) for item in given)
+    if not isinstance(given, (str, os.PathLike)):
+        return given
+    path = Path(given)
+    if is_image(path):
+        return finish(Picture(path))
+    if path.suffix.lower() in (".npy", ".npz"):
+        return _load_arrays(path.expanduser())
+    if nested and isinstance(given, str):
+        return given  # A layer may take text as an argument.
+    raise FeatscopeError(
+        f'"{given}" is not an input file. Give an array, or a file that ends in .npy, .npz, '
+        f"{', '.join(SUFFIXES)}."
+    )
+
+
+def _one_array(arrays: dict[str, np.ndarray], name: str, path: Any) -> np.ndarray:
+    if name in arrays:
+        return arrays[name]
+    if len(arrays) == 1:
+        return next(iter(arrays.values()))
+    raise FeatscopeError(
+        f'"{path}" was given for "{name}", but it holds {", ".join(arrays)}. '
+        "Give the file with no name to feed each of its arrays."
+    )
+
+
+def _load_arrays(path: Path) -> Any:
+    if not os.path.isfile(path):
+        raise FeatscopeError(f'There is no input file at "{path}". Check the path.')
+    try:
+        with open(path, "rb") as file:
+            if file.read(2) != b"PK":
+                return _read_array(file, path, path.stat().st_size)
+        return _read_archive(path)
+    except _DAMAGED as error:
+        raise FeatscopeError(
+            f'"{path}" cannot be read as a NumPy file: {error}. '
+            "Write it with numpy.save or numpy.savez."
+        ) from None
+
+
+def _read_archive(path: Path) -> Any:
+    """The arrays by name or, if they were saved with no names, in order."""
+    with zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+        if not 0 < len(members) <= MAX_ARRAYS:
+            raise FeatscopeError(
+                f'"{path}" holds {len(members)} arrays. It needs one for each input, '
+                f"and the limit is {MAX_ARRAYS}."
+            )
+        _check_size(path, sum(member.file_size for member in members))
+        arrays = {}
+        for member in members:
+            with archive.open(member) as file:
+                arrays[member.filename[: -len(".npy")]] = _read_array(file, path, member.file_size)
+    if list(arrays) == [f"arr_{index}" for index in range(len(arrays))]:
+        return list(arrays.values()) if len(arrays) > 1 else arrays["arr_0"]
+    return arrays
+
+
+def _read_array(file: IO[bytes], path: Path, length: int) -> np.ndarray:
+    """Check the header first, because NumPy allocates whatever size it claims."""
+    npy = np.lib.format
+    file.seek(0)
+    first_version = npy.read_magic(file) == (1, 0)
+    read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        raise FeatscopeError(
+            f'"{path}" holds Python objects, which could run code when read. '
+            "Save plain arrays of numbers, with numpy.savez for several."
+        )
+    size = dtype.itemsize
+    for side in shape:
+        size *= side
+    _check_size(path, size)
+    if size > length - file.tell():
+        raise FeatscopeError(
+            f'"{path}" is truncated: an array of shape {shape} needs {size:,} bytes, and it has '
+            f"{length - file.tell():,}. Write or copy it again."
+        )
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise FeatscopeError(
+            f'"{path}" holds {size / 2**30:,.1f} GiB, over the limit of {MAX_BYTES // 2**30} GiB. '
+            "Save one batch of it."
+        )
