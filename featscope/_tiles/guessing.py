@@ -1,0 +1,177 @@
+"""Which layout a tensor has, from its shape and its place in the graph."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Iterator, Sequence
+
+from .._model import Graph, Lod, Tensor, op_family
+from .layouts import Layout, layout_names, parse_layout
+
+_FORMATS = ("NCL", "NLC", "NCHW", "NHWC", "NCDHW", "NDHWC")
+_COLOUR_COUNTS = (1, 3, 4)
+#: Ops after which an axis no longer means what it meant before.
+_RESHAPING = ("reshape", "flatten", "matmul", "bmm", "einsum", "unfold")
+#: Ops that attention puts between the product of queries and keys and its weights.
+_AROUND_SOFTMAX = (
+    *("scale", "add", "subtract", "multiply", "divide"),
+    *("cast", "where", "masked_fill", "dropout", "softmax"),
+)
+#: How many tensors a walk looks at, so that guessing stays quick in a graph of any size.
+_REACH = 48
+
+
+def guess_layout(
+    shape: Sequence[int],
+    tensor: Tensor | None = None,
+    graph: Graph | None = None,
+    *,
+    lod: Lod | None = None,
+    override: str | None = None,
+) -> Layout:
+    """The layout for values of this shape. `tensor` is None for a plain array."""
+    if override is not None:
+        return parse_layout(override, shape)
+    return parse_layout(_name(tuple(shape), tensor, graph or Graph(), lod), shape)
+
+
+def _name(shape: tuple[int, ...], tensor: Tensor | None, graph: Graph, lod: Lod | None) -> str:
+    rank = len(shape)
+    if rank == 0 or rank > 5:
+        return layout_names(rank)[0]
+    if lod and rank <= 2:
+        return "T" if rank == 1 else "TD"
+    if tensor is None:
+        return _by_shape(shape, batched=rank > 3 or (rank == 3 and shape[0] == 1))
+    tensor = graph.get(tensor.gradient_of or "") or tensor
+    if tensor.kind == "parameter":
+        return _of_parameter(shape, tensor, graph)
+    if rank == 3 and tensor.batch_axis == 1:
+        return "TND"
+    if rank == 4 and _is_attention(shape, tensor, graph):
+        return "attention"
+    known = _carried(tensor, graph, rank) if rank >= 3 else None
+    return known or _by_shape(shape, batched=tensor.batch_axis == 0)
+
+
+def _by_shape(shape: tuple[int, ...], *, batched: bool) -> str:
+    rank = len(shape)
+    if rank <= 2:
+        return (("W", "HW"), ("N", "NC"))[batched][rank - 1]
+    colour_last = shape[-1] in _COLOUR_COUNTS and min(shape[-3:-1]) > max(_COLOUR_COUNTS)
+    if rank == 3:
+        return "NTD" if batched else "HWC" if colour_last else "CHW"
+    if rank == 4:
+        return "NHWC" if colour_last else "NCHW"
+    return "NDHWC" if colour_last and shape[1] not in _COLOUR_COUNTS else "NCDHW"
+
+
+def _of_parameter(shape: tuple[int, ...], tensor: Tensor, graph: Graph) -> str:
+    users = [_op(graph[name]) for name in graph.consumers(tensor.name)]
+    convolutions = [op for op in users if "conv" in op]
+    # A learned position embedding has a batch axis of 1, and is no kernel.
+    if len(shape) <= 2 or (shape[0] == 1 and not convolutions):
+        return _by_shape(shape, batched=len(shape) > 2)
+    if len(shape) == 4 and any("transpose" in op for op in convolutions):
+        return "IOHW"
+    return ("OIL", "OIHW", "OIDHW")[len(shape) - 3]
+
+
+def _op(tensor: Tensor) -> str:
+    """One spelling for an op and for the dygraph layer that runs it."""
+    return op_family(tensor.op.lower())
+
+
+def _sources(tensor: Tensor, graph: Graph) -> list[Tensor]:
+    found = (graph.get(name) for name in tensor.inputs)
+    return [source for source in found if source is not None and source.kind != "parameter"]
+
+
+def _users(tensor: Tensor, graph: Graph) -> list[Tensor]:
+    found = (graph[name] for name in graph.consumers(tensor.name))
+    return [user for user in found if user.kind != "gradient"]
+
+
+def _is_attention(shape: tuple[int, ...], tensor: Tensor, graph: Graph) -> bool:
+    before = [_op(near) for near in _around_softmax(tensor, graph, forward=False)]
+    after = [_op(near) for near in _around_softmax(tensor, graph, forward=True)]
+    if "matmul" in before:
+        return "softmax" in before + after
+    # In dygraph the product may have gone unseen, and a square softmax is then the only sign.
+    return (
+        _op(tensor) == "softmax"
+        and tensor.attrs.get("axis", -1) in (-1, 3)
+        and shape[2] == shape[3]
+        and not any("conv" in op for op in before)
+    )
+
+
+def _around_softmax(tensor: Tensor, graph: Graph, *, forward: bool) -> Iterator[Tensor]:
+    """The tensors reached through scaling, masking and dropout, and the first ones beyond."""
+    waiting = deque(_users(tensor, graph) if forward else [tensor])
+    for _ in range(_REACH):
+        if not waiting:
+            return
+        near = waiting.popleft()
+        yield near
+        if _op(near) in _AROUND_SOFTMAX:
+            waiting.extend(_users(near, graph) if forward else _sources(near, graph))
+
+
+def _carried(tensor: Tensor, graph: Graph, rank: int) -> str | None:
+    """The data_format of the nearest op that has one, upstream or else downstream."""
+    for forward in (False, True):
+        # With each tensor goes, for each axis of ours, which of its axes that is.
+        waiting = deque([(tensor, tuple(range(rank)))])
+        seen = {tensor.name}
+        while waiting and len(seen) < _REACH:
+            near, axes = waiting.popleft()
+            stated = _stated_format(near, graph, rank)
+            if stated:
+                return _reordered(stated, axes)
+            for other in _users(near, graph) if forward else _sources(near, graph):
+                moved = _through(other if forward else near, axes, forward=forward)
+                same_rank = other.shape is None or len(other.shape) == rank
+                if moved and same_rank and other.name not in seen:
+                    seen.add(other.name)
+                    waiting.append((other, moved))
+    return None
+
+
+def _stated_format(tensor: Tensor, graph: Graph, rank: int) -> str | None:
+    op = _op(tensor)
+    # Old programs give these a data_format too, which they ignore.
+    if op in ("softmax", "transpose", "concat"):
+        return None
+    stated = tensor.attrs.get("data_format") or tensor.attrs.get("data_layout")
+    if stated not in _FORMATS:
+        if rank == 3 and op == "squeeze":  # how Paddle ends a 1-D convolution or pooling
+            return {"NCHW": "NCL", "NHWC": "NLC"}.get(_carried_by_source(tensor, graph) or "")
+        if not op.startswith("conv"):
+            return None
+        stated = "NC"
+    return _FORMATS[2 * (rank - 3) + (not stated.startswith("NC"))]
+
+
+def _carried_by_source(tensor: Tensor, graph: Graph) -> str | None:
+    sources = [source for source in _sources(tensor, graph) if len(source.shape or ()) == 4]
+    return _carried(sources[0], graph, 4) if sources else None
+
+
+def _through(tensor: Tensor, axes: tuple[int, ...], *, forward: bool) -> tuple[int, ...] | None:
+    """Where `axes` are on the other side of the op that makes `tensor`, if they survive it."""
+    op = _op(tensor)
+    if op != "transpose":
+        return None if op in _RESHAPING else axes
+    given = tensor.attrs.get("perm") or tensor.attrs.get("axis")
+    order = [axis % len(axes) for axis in given] if isinstance(given, (list, tuple)) else []
+    if sorted(order) != list(range(len(axes))):
+        return None
+    return tuple(order.index(axis) if forward else order[axis] for axis in axes)
+
+
+def _reordered(stated: str, axes: tuple[int, ...]) -> str:
+    letters = "".join(stated[axis] for axis in axes)
+    if len(axes) == 3 and letters not in _FORMATS:
+        return letters.replace("C", "H").replace("L", "W")
+    return letters
