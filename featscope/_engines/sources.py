@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from functools import lru_cache
 from typing import Iterable, NamedTuple
 
@@ -46,3 +47,11 @@ def locate(innermost_first: Iterable[Frame]) -> tuple[str | None, str]:
             name = "cell" if _CELL.search(file) else file.rpartition("/")[2]
             return f"{name}:{frame.line}", frame.code
     return None, ""
+
+
+def users_stack_level() -> int:
+    """The `stacklevel` at which the caller's warning points at the user's own line."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and not is_users(frame.f_code.co_filename):
+        frame, level = frame.f_back, level + 1
+    return level

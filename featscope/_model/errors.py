@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Iterable
+from typing import Any, Iterable, Sequence
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -39,6 +39,12 @@ def closest(word: str, names: Iterable[str], count: int = 3) -> str:
     ranked = sorted(dict.fromkeys(names), key=likeness, reverse=True)[:count]
     near = [name for name in ranked if likeness(name) >= 0.5] or ranked
     return f" Closest: {', '.join(near)}." if near else ""
+
+
+def format_steps(steps: Sequence[int]) -> str:
+    """A list of steps short enough for a message: "0, 8, 16, 24, ..., 96, 99"."""
+    shown = [*steps[:6], "...", *steps[-2:]] if len(steps) > 10 else steps
+    return ", ".join(map(str, shown))
 
 
 def printable(text: str) -> str:

@@ -131,10 +131,17 @@ class Selection:
             )
         return self.is_default and tensor.kind in _DEFAULT_KINDS
 
-    def unmatched(self, graphs: Iterable[tuple[str, Graph]]) -> str | None:
-        """Explain the first pattern that matches nothing in these (prefix, graph) pairs."""
+    def unmatched(
+        self, graphs: Iterable[tuple[str, Graph]], *, later_streams: bool = False
+    ) -> str | None:
+        """Explain the first pattern that matches nothing in these (prefix, graph) pairs.
+
+        With `later_streams`, a pattern that names a stream may yet match, and passes.
+        """
         tensors = [(prefix, tensor) for prefix, graph in graphs for tensor in graph]
         for pattern in self.patterns:
+            if later_streams and "/" in pattern:
+                continue
             if not any(self._reaches(pattern, tensor, prefix) for prefix, tensor in tensors):
                 return _explain(pattern, tensors)
         return None

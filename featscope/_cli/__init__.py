@@ -1,0 +1,46 @@
+"""The `featscope` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module
+from typing import Sequence
+
+from .._api.flags import Parser
+from .._model import FeatscopeError, printable
+from .._version import __version__
+
+_COMMANDS = ("demo", "run", "show", "report")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = Parser(prog="featscope", description="See inside a PaddlePaddle model.")
+    parser.add_argument("--version", action="version", version=f"featscope {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name in _COMMANDS:
+        module = import_module(f"{__name__}.{name}")
+        about = module.__doc__ or ""
+        command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    try:
+        flags = parser.parse_args(arguments)
+        if "run" not in flags:
+            parser.print_help()
+            return 2
+        if flags.run.__module__ != f"{__name__}.run" and hasattr(sys.stdout, "reconfigure"):
+            # A name that the terminal cannot show is no reason to fail. A script keeps its own way.
+            sys.stdout.reconfigure(errors="backslashreplace")
+        code = flags.run(flags)
+        sys.stdout.flush()
+        return code
+    except FeatscopeError as error:
+        print(f"featscope: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. This keeps the flush at exit quiet too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,166 @@
+"""Watching `Executor.run`, through which every static program runs."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import time
+from dataclasses import dataclass, field
+from typing import Any, Callable, Sequence
+
+from ..patching import Hub, Patches, thread
+from ..protocol import Recorder, Stream
+from .model import Call, Model
+from .programs import FORMATS, default_program, executor_class, open_model, program_of
+from .step import Audience, perform, selected
+
+
+class _Watched:
+    """One program in one watch."""
+
+    def __init__(self, recorder: Recorder, label: str, model: Model) -> None:
+        self._model = model
+        self.stream: Stream = recorder.stream(label, self._names_of)
+        self._describe()
+
+    def taps(self, model: Model) -> tuple[str, ...]:
+        if model is not self._model:
+            self._model = model
+            self._describe()
+        return self._taps
+
+    def _names_of(self, item: Any) -> Sequence[str]:
+        return self._model.names_of(item)
+
+    def _describe(self) -> None:
+        previous = None
+        for tensor in self._model.graph:
+            self.stream.graph.add(tensor, after=previous)
+            previous = tensor.name
+        wanted = selected(self.stream, self._model.skipped)
+        self._taps = tuple(name for name in wanted if name in self._model.graph)
+
+
+@dataclass(eq=False)
+class _Watcher:
+    recorder: Recorder
+    target: Any
+    label_of: Callable[[Any], str | None]
+    watched: dict[int, _Watched] = field(default_factory=dict)
+    #: When the last run returned. The time from then to the next goes on getting a batch.
+    idle_since: float | None = None
+
+    def covers(self, executor: Any, given: Any, program: Any) -> bool:
+        target = self.target
+        if target is None or target is executor or target is given or target is program:
+            return True
+        return given is not None and getattr(target, "_compiled_program", None) is given
+
+    def watch(self, program: Any, model: Model) -> _Watched | None:
+        if id(program) not in self.watched:
+            label = self.label_of(program)
+            if label is None:
+                return None
+            self.watched[id(program)] = _Watched(self.recorder, label, model)
+        return self.watched[id(program)]
+
+
+# Holding each program keeps its id from being reused while anything is watched.
+_models: dict[int, tuple[Any, Model]] = {}
+
+
+def _model_of(program: Any) -> Model:
+    known = _models.get(id(program))
+    if known and known[1].is_current():
+        return known[1]
+    model = open_model(program)
+    if model.is_step:
+        _models[id(program)] = program, model
+    return model
+
+
+def _watched_run(call: Call) -> Any:
+    audience: list[Audience] = []
+    taps: tuple[str, ...] = ()
+    model = run = None
+    started = time.perf_counter()
+    watchers = [watcher for watcher in _hub.watchers if watcher.recorder.active]
+    for watcher in watchers:
+        with watcher.recorder.guard():
+            given = call.arguments.get("program")
+            program = default_program() if given is None else program_of(given)
+            if program is None or not watcher.covers(call.executor, given, program):
+                continue
+            model = model or _model_of(program)
+            watched = watcher.watch(program, model) if model.is_step else None
+            if watched is None:
+                continue
+            step = watched.stream.begin()
+            audience.append(Audience(watcher.recorder, watched.stream, step))
+            if step.recorded:
+                mine = watched.taps(model)
+                taps = tuple(dict.fromkeys(taps + mine)) if taps else mine
+                if watcher.idle_since is not None:
+                    step.facts.waited = started - watcher.idle_since
+    if model is not None and audience:
+        with audience[0].recorder.guard():
+            run = model.prepare(call, taps)
+    try:
+        if run is not None:
+            return perform(run, audience)
+        for recorder, _, step in audience:
+            with recorder.guard():
+                step.cancel()
+        return call.run()
+    finally:
+        returned = time.perf_counter()
+        for watcher in watchers:
+            watcher.idle_since = returned
+
+
+def _hooked(original: Callable[..., Any]) -> Callable[..., Any]:
+    names = list(inspect.signature(original).parameters)[1:]
+
+    @functools.wraps(original)
+    def run(executor: Any, *args: Any, **kwargs: Any) -> Any:
+        arguments = dict(zip(names, args), **kwargs)
+        # A call that does not fit the signature gets Paddle's own TypeError.
+        fits = len(arguments) == len(args) + len(kwargs) and all(key in names for key in kwargs)
+        if thread.unwatched or not fits:
+            return original(executor, *args, **kwargs)
+        thread.unwatched = True
+        try:
+            return _watched_run(Call(executor, arguments, original))
+        finally:
+            thread.unwatched = False
+
+    return run
+
+
+def _install(patches: Patches) -> None:
+    patches.wrap(executor_class(), "run", _hooked)
+    for form in FORMATS:
+        form.install(patches)
+
+
+_hub: Hub[_Watcher] = Hub(_install)
+
+
+def attach(
+    recorder: Recorder,
+    target: Any,
+    label_of: Callable[[Any], str | None] = lambda program: "program",
+) -> Callable[[], None]:
+    """Watch the target's runs. `label_of` names a program's stream, or ignores it with None."""
+    program = program_of(target)
+    if program is not None and not recorder.selection.is_default:
+        model = open_model(program)
+        recorder.check(model.graph, model.names_of)
+    leave = _hub.join(_Watcher(recorder, target, label_of))
+
+    def detach() -> None:
+        leave()
+        if not _hub.watchers:
+            _models.clear()
+
+    return detach

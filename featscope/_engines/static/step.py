@@ -1,0 +1,76 @@
+"""One run of a static program, reported to the streams that watch it."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, NamedTuple, Sequence
+
+from ..._model import Crash, Tapped
+from ..protocol import Recorder, Step, Stream
+from .model import Run
+
+
+class Audience(NamedTuple):
+    recorder: Recorder
+    stream: Stream
+    step: Step
+
+
+def selected(stream: Stream, unreachable: Any) -> tuple[str, ...]:
+    """The stream's selected tensors that can be tapped. The others are listed as skipped."""
+    for name, reason in unreachable.items():
+        if name not in stream.graph or stream.wants(name):
+            stream.skip(name, reason)
+    return tuple(t.name for t in stream.graph if t.name not in unreachable and stream.wants(t.name))
+
+
+def perform(run: Run, audience: Sequence[Audience]) -> Any:
+    """Execute a run once, and end each step with its taps, its failure or nothing."""
+    started = time.perf_counter()
+    try:
+        result = run.execute()
+    except BaseException as error:
+        ran_out = type(error).__name__ == "EOFException" or isinstance(error, StopIteration)
+        if isinstance(error, Exception) and not ran_out:
+            _report_failure(run, error, audience)
+        raise
+    else:
+        _report_taps(run, audience, time.perf_counter() - started)
+        return result
+    finally:
+        # Ended steps ignore this. It takes back those that Ctrl-C or the data's end cut short.
+        for recorder, _, step in audience:
+            with recorder.guard():
+                step.cancel()
+
+
+def _report_taps(run: Run, audience: Sequence[Audience], seconds: float) -> None:
+    tapped: list[tuple[str, Tapped]] | None = None
+    for recorder, stream, step in audience:
+        with recorder.guard():
+            if step.recorded:
+                if tapped is None:
+                    tapped = list(run.tapped())
+                for name, value in tapped:
+                    if stream.wants(name):
+                        step.add(name, value)
+                for name, reason in run.skipped.items():
+                    if name not in stream.graph or stream.wants(name):
+                        stream.skip(name, reason)
+                step.facts.seconds = seconds + (step.facts.waited or 0)
+                run.report(step.facts)
+            step.end()
+
+
+def _report_failure(run: Run, error: Exception, audience: Sequence[Audience]) -> None:
+    crash = None
+    for recorder, stream, step in audience:
+        with recorder.guard():
+            if crash is None:
+                try:
+                    crash = run.replay(error)
+                except Exception as fault:
+                    # Paddle's own summary is still worth giving.
+                    recorder.note(f"The failed step could not be replayed: {fault!r}"[:300])
+                    crash = Crash(str(error), stream.graph)
+            step.fail(crash)

@@ -1,0 +1,16 @@
+"""The read side: tracks and snapshots over a store, live or saved."""
+
+from .reader import Readable, Reader, reader_of
+from .snapshot import Origin, Snapshot, kept_samples
+from .track import Track, origin
+
+__all__ = [
+    "Origin",
+    "Readable",
+    "Reader",
+    "Snapshot",
+    "Track",
+    "kept_samples",
+    "origin",
+    "reader_of",
+]

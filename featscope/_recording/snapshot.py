@@ -1,0 +1,129 @@
+"""One tensor at one step."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from .._model import FeatscopeError, Piece, SnapshotData, Tensor, format_steps, printable
+from .._model.samples import count_samples
+from .._summary import histogram_edges
+
+if TYPE_CHECKING:
+    from .reader import Reader
+
+
+class Origin(NamedTuple):
+    """Where a track or a snapshot belongs."""
+
+    reader: Reader
+    stream: str
+    tensor: Tensor
+
+    @property
+    def name(self) -> str:
+        return self.reader.prefix(self.stream) + self.tensor.name
+
+
+class Snapshot:
+    """One tensor at one step: a summary of all of it, and the values that were kept.
+
+    `min`, `max`, `mean` and `std` are over the finite values, and NaN if there are none.
+    `zeros`, `nans` and `infs` are counts.
+    """
+
+    def __init__(self, origin: Origin, step: int, data: SnapshotData, piece: Piece = None) -> None:
+        self._origin = origin
+        self._step = step
+        self._data = data
+        self._piece = piece
+        summary = data.summary
+        self.shape: tuple[int, ...] = tuple(int(size) for size in summary.shape)
+        self.dtype: str = summary.dtype
+        self.min = float(summary.min)
+        self.max = float(summary.max)
+        self.mean = float(summary.mean)
+        self.std = float(summary.std)
+        self.zeros = int(summary.zeros)
+        self.nans = int(summary.nans)
+        self.infs = int(summary.infs)
+
+    @property
+    def histogram(self) -> tuple[np.ndarray, np.ndarray]:
+        """Counts and edges, exact over every finite value."""
+        summary = self._data.summary
+        return summary.counts.astype(np.int64), histogram_edges(summary)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """The kept samples. bfloat16 comes as float32."""
+        reader, stream, tensor = self._origin
+        values = reader.store.values(stream, self._step, tensor.name, self._piece)
+        if values is None:
+            raise FeatscopeError(self._why_no_values())
+        # The latest step's arrays are still the store's own.
+        return np.array(values)
+
+    @property
+    def lod(self) -> list[list[int]] | None:
+        """Sequence lengths for each level of a ragged batch, or None."""
+        return [list(level) for level in self._data.lod] if self._data.lod else None
+
+    @property
+    def parts(self) -> list[Snapshot]:
+        """One snapshot for each device. This one is their join."""
+        return [
+            Snapshot(self._origin, self._step, part, ("part", device))
+            for device, part in enumerate(self._data.parts)
+        ] or [self]
+
+    @property
+    def iterations(self) -> list[Snapshot]:
+        """Every loop pass, flat and in order. This one is the last."""
+        earlier = [
+            Snapshot(self._origin, self._step, data, ("iteration", index))
+            for index, data in enumerate(self._data.iterations[:-1])
+        ]
+        return [*earlier, self]
+
+    def __repr__(self) -> str:
+        piece = ""
+        if self._piece:
+            piece = f", {'device' if self._piece[0] == 'part' else 'pass'} {self._piece[1]}"
+        flags = "".join(
+            f", {count} {word}" for count, word in ((self.nans, "NaN"), (self.infs, "Inf")) if count
+        )
+        return (
+            f"<Snapshot {printable(self._origin.name)} at step {self._step}{piece}: "
+            f"{self.dtype} {self.shape}, {self.min:.3g} to {self.max:.3g}, "
+            f"mean {self.mean:.3g}, std {self.std:.3g}{flags}>"
+        )
+
+    def _why_no_values(self) -> str:
+        reader, stream, tensor = self._origin
+        name = self._origin.name
+        if any(size < 0 for size in self.shape):
+            return f"{name} has no values at step {self._step}: its shape is {self.shape}."
+        steps = reader.store.value_steps(stream, tensor.name)
+        if self._piece and self._step in steps:
+            return (
+                f"Pass {self._piece[1]} of {name} is past the cap on loop passes that keep values. "
+                "Its summary is here, and the first passes and the last have values."
+            )
+        others = f"Steps with values: {format_steps(steps)}." if steps else "No step has any."
+        return (
+            f"The values of {name} at step {self._step} were not kept, only its summary. {others} "
+            "To keep more, raise `budget`, or lower `samples` or select fewer tensors."
+        )
+
+
+def kept_samples(snapshot: Snapshot) -> tuple[int, int] | None:
+    """How many samples have values and how many there are, or None if the values are whole."""
+    values = snapshot.values
+    if values.shape == snapshot.shape:
+        return None
+    lod = snapshot._data.lod
+    total = snapshot.shape[0]
+    return count_samples(len(values), total, lod), count_samples(total, total, lod)
