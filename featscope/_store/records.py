@@ -1,0 +1,186 @@
+"""The summaries of one step as one record."""
+
+from __future__ import annotations
+
+import struct
+from functools import lru_cache
+from itertools import islice
+from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
+
+import numpy as np
+
+from .._model import BINS, STATS, Lod, SnapshotData, Summary
+from .codec import (
+    Damaged,
+    join_sections,
+    pack_counts,
+    pack_floats,
+    require,
+    split_sections,
+    unpack_counts,
+    unpack_floats,
+)
+
+#: What is followed over steps. A tensor's size is NaN at a step that lacks it.
+SERIES = (*STATS, "size")
+
+MAX_RANK = 64
+_MAX_NESTING = 4
+_HEAD = struct.Struct("<III")  # tensors, summaries with their parts and iterations, outline length
+
+
+class Outline(NamedTuple):
+    """All of a snapshot but its numbers."""
+
+    dtype: int
+    shape: tuple[int, ...]
+    lod: Lod | None
+    parts: range
+    iterations: range
+
+
+def encode_record(
+    tracks: Sequence[int], snapshots: Sequence[SnapshotData], dtype_id: Callable[[str], int]
+) -> bytes:
+    rows = list(snapshots)
+    forms = []
+    for row in rows:  # parts and iterations join the end of the list as they are met
+        summary, lod, _, parts, iterations = row
+        forms.append((summary.dtype, summary.shape, lod, len(parts), len(iterations)))
+        if parts or iterations:
+            rows += parts + iterations
+    dtypes = tuple((name, dtype_id(name)) for name in {form[0] for form in forms})
+    outline_length, outline = _encode_outline(tuple(forms), dtypes)
+
+    columns = list(zip(*[row[0] for row in rows])) or [()] * len(Summary._fields)
+    floats = np.array(columns[2:6], np.float64)
+    counts = np.array(columns[9], np.int64).reshape(-1, BINS)
+    tallies = np.zeros((5, len(rows)), np.int64)
+    tallies[:3] = columns[6:9]
+    tallies[3] = counts.sum(axis=1) + tallies[1] + tallies[2]
+    tallies[4, : len(tracks)] = tracks
+    return join_sections(
+        [
+            _HEAD.pack(len(tracks), len(rows), outline_length) + pack_counts(tallies),
+            pack_floats(floats[:2]),
+            pack_floats(floats[2:]),
+            outline,
+            pack_counts(counts),
+        ]
+    )
+
+
+@lru_cache(maxsize=4)  # most steps have the same shapes as the one before
+def _encode_outline(
+    forms: tuple[tuple[str, tuple[int, ...], Lod | None, int, int], ...],
+    dtypes: tuple[tuple[str, int], ...],
+) -> tuple[int, bytes]:
+    dtype_ids = dict(dtypes)
+    lods: dict[Lod | None, int] = {None: 0}
+    numbers: list[int] = []
+    for dtype, shape, lod, parts, iterations in forms:
+        numbers += (dtype_ids[dtype], parts, iterations, len(shape))
+        numbers += [2 * size if size >= 0 else -2 * size - 1 for size in map(int, shape)]
+        is_new = lod not in lods
+        numbers.append(lods.setdefault(lod, len(lods)))
+        if is_new and lod is not None:
+            numbers.append(len(lod))
+            for level in lod:
+                numbers += (len(level), *level)
+    return len(numbers), pack_counts(np.array(numbers, np.int64))
+
+
+@lru_cache(maxsize=4)
+def _decode_outline(blob: bytes, length: int, tensors: int, rows: int) -> list[Outline]:
+    numbers = iter(unpack_counts(blob, length).tolist())
+
+    def take(count: int) -> tuple[int, ...]:
+        taken = tuple(islice(numbers, min(count, length + 1)))
+        require(len(taken) == count, "a record's shapes are cut short")
+        return taken
+
+    lods: list[Lod | None] = [None]
+    depths = [0] * tensors
+    outlines = []
+    for depth in depths:
+        dtype, parts, iterations, rank = take(4)
+        start = len(depths)
+        require(rank <= MAX_RANK, f"a shape has more than {MAX_RANK} dimensions")
+        require(start + parts + iterations <= rows, "a record declares more parts than it has")
+        require(depth < _MAX_NESTING, "a record's parts are nested too deeply")
+        depths += [depth + 1] * (parts + iterations)
+        shape = tuple(-(size + 1) // 2 if size % 2 else size // 2 for size in take(rank))
+        (lod,) = take(1)
+        if lod == len(lods):
+            lods.append(tuple(take(*take(1)) for _ in range(*take(1))))
+        require(lod < len(lods), "a record names unknown sequence lengths")
+        middle = start + parts
+        outlines.append(
+            Outline(dtype, shape, lods[lod], range(start, middle), range(middle, len(depths)))
+        )
+    require(len(outlines) == rows, "a record has summaries to spare")
+    return outlines
+
+
+class Record:
+    """A decoded step. Shapes and histograms wait until they are asked for."""
+
+    def __init__(self, blob: bytes, track_count: int) -> None:
+        head, extremes, moments, self._outline, self._counts = split_sections(blob, 5)
+        require(len(head) >= _HEAD.size, "a record is cut short")
+        tensors, rows, self._outline_length = _HEAD.unpack_from(head)
+        require(tensors <= rows, "a record declares more tensors than it has")
+        self._tallies = unpack_counts(head[_HEAD.size :], 5 * rows).reshape(5, rows)
+        self._floats = np.concatenate(
+            [unpack_floats(extremes, 2 * rows), unpack_floats(moments, 2 * rows)]
+        ).reshape(4, rows)
+        self.tracks = self._tallies[4, :tensors]
+        require(not tensors or self.tracks.max() < track_count, "a record names an unknown tensor")
+
+    def series(self) -> np.ndarray:
+        """A row for each of SERIES, and a column for each of `tracks`."""
+        return np.concatenate([self._floats, self._tallies[:4]])[:, : len(self.tracks)]
+
+    def snapshots(self, names: Sequence[str], dtypes: Sequence[str]) -> Snapshots:
+        rows = self._floats.shape[1]
+        outlines = _decode_outline(self._outline, self._outline_length, len(self.tracks), rows)
+        if any(outline.dtype >= len(dtypes) for outline in outlines):
+            raise Damaged("a record names an unknown dtype")
+        counts = unpack_counts(self._counts, rows * BINS).reshape(rows, BINS)
+
+        def build(row: int) -> SnapshotData:
+            dtype, shape, lod, parts, iterations = outlines[row]
+            low, high, mean, std = self._floats[:, row].tolist()
+            zeros, nans, infs = self._tallies[:3, row].tolist()
+            summary = Summary(
+                shape, dtypes[dtype], low, high, mean, std, zeros, nans, infs, counts[row].copy()
+            )
+            return SnapshotData(
+                summary, lod, None, tuple(map(build, parts)), tuple(map(build, iterations))
+            )
+
+        return Snapshots(_rows_by_name(self.tracks.tolist(), names), build)
+
+
+def _rows_by_name(tracks: list[int], names: Sequence[str]) -> dict[str, int]:
+    return dict(zip(map(names.__getitem__, tracks), range(len(tracks))))
+
+
+class Snapshots(Mapping[str, SnapshotData]):
+    """One step's snapshots by name, each built when it is asked for."""
+
+    def __init__(self, rows: dict[str, int], build: Callable[[int], SnapshotData]) -> None:
+        self._rows = rows
+        self._build = build
+
+    def __getitem__(self, name: str) -> SnapshotData:
+        return self._build(self._rows[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._rows
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)

@@ -1,0 +1,27 @@
+"""The tables of format version 1."""
+
+from __future__ import annotations
+
+APPLICATION_ID = int.from_bytes(b"FScp", "big")
+VERSION = 1
+PAGE_SIZE = 4096
+
+#: A file must hold exactly these, so that opening one can run no view or trigger of its own.
+TABLES = (
+    "CREATE TABLE marker (data BLOB)",
+    "CREATE TABLE documents (key TEXT, data BLOB)",
+    "CREATE UNIQUE INDEX documents_by_key ON documents (key)",
+    "CREATE TABLE steps (stream INT, step INT, ordinal INT, start INT, length INT,"
+    " PRIMARY KEY (stream, step)) WITHOUT ROWID",
+    "CREATE INDEX steps_by_ordinal ON steps (stream, ordinal)",
+    "CREATE TABLE log (start INTEGER PRIMARY KEY, data BLOB)",
+    "CREATE TABLE tiles (stream INT, series INT, band INT, block INT, data BLOB)",
+    "CREATE UNIQUE INDEX tiles_by_key ON tiles (stream, series, band, block)",
+    "CREATE TABLE rollups (stream INT, measure INT, span INT, ordinal INT, data BLOB)",
+    "CREATE UNIQUE INDEX rollups_by_key ON rollups (stream, measure, span, ordinal)",
+    "CREATE TABLE layouts (id INTEGER PRIMARY KEY, data BLOB)",
+    "CREATE TABLE kept (stream INT, step INT, layout INT,"
+    " PRIMARY KEY (stream, step)) WITHOUT ROWID",
+    "CREATE TABLE chunks (stream INT, step INT, start INT, checksum INT, data BLOB)",
+    "CREATE UNIQUE INDEX chunks_by_key ON chunks (stream, step, start)",
+)

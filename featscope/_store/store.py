@@ -1,0 +1,334 @@
+"""A recording file: making it, adding to it, ending it and copying it."""
+
+from __future__ import annotations
+
+import atexit
+import sqlite3
+import warnings
+import weakref
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, Iterable, Mapping
+
+import numpy as np
+
+from .._model import Failure, FeatscopeError, FeatscopeWarning, Finding, Graph, SnapshotData
+from . import log, opening, paths
+from .database import Database, open_databases
+from .documents import Tracks, as_row, put_document
+from .marker import Marker, clear_marker, create_marker
+from .overview import write_rollups
+from .reading import Latest, StoreReader
+from .records import encode_record
+from .series import BLOCK, read_logged, write_tiles
+from .temporary import new_temporary_file
+from .values import Arrays, arrays_of, delete_values, read_arrays, write_values
+
+LARGE_SUMMARIES = 1 << 30
+#: Tiles, roll-ups and indexes take about this many bytes for a tensor at a step.
+_INDEX_BYTES = 40
+
+_unfinished: weakref.WeakSet[Store] = weakref.WeakSet()
+
+
+class Store(StoreReader):
+    """Safe to use from any thread. In a forked child it reads, and ignores writes."""
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self._marker: Marker | None = None
+        self._temporary = False
+        self._stream_ids: dict[str, int] = {}
+        self._written_tracks: dict[str, Tracks] = {}
+        self._summary_bytes = 0
+
+    @classmethod
+    def create(
+        cls, path: Path | None, *, overwrite: bool = False, meta: Mapping[str, Any]
+    ) -> Store:
+        """Start a recording at `path`, or with None in a temporary file."""
+        target = new_temporary_file() if path is None else paths.resolve(path)
+        try:
+            if path is None:
+                _initialise(target, meta)
+            else:
+                _check_replaceable(target, overwrite)
+                with paths.replacing(target) as draft:
+                    _initialise(draft, meta)
+                    paths.journal_of(target).unlink(missing_ok=True)
+            marker = Marker(target)
+            connection = opening.connect_writer(target, disposable=path is None)
+        except (sqlite3.Error, OSError) as error:
+            if path is None:
+                paths.remove(target)
+            raise paths.cannot_write(target, error) from error
+        store = cls(Database(target, connection, writable=True))
+        store._marker, store._temporary = marker, path is None
+        if path is None:
+            store._database.remove_when_done(target)
+        _unfinished.add(store)
+        return store
+
+    @classmethod
+    def open(cls, path: Path) -> Store:
+        """Read a recording, which another process may still be writing."""
+        path = paths.resolve(path)
+        for writer in open_databases():
+            if writer.writable and writer.is_at(path):
+                writer.flush()  # reading the header drops this process's locks
+        opening.check_header(path, opening.read_header(path))
+        try:
+            store = cls(Database(path, opening.connect(path, "mode=ro"), writable=False))
+        except sqlite3.Error as error:
+            raise FeatscopeError(f"Cannot read {paths.show(path)}: {error}.") from error
+        with store._database.reading() as connection:
+            opening.check_contents(path, connection)
+            ended = store.ended
+            store.meta, store.notes(), store.findings(), store.failure()
+            for stream in store.streams():
+                store.recorded(stream), store.skipped(stream)
+                store.snapshots(stream, store.last_step(stream) or 0)
+        if ended:
+            store._database.freeze()
+        return store
+
+    # Writing
+
+    def _put(self, key: str, value: Any) -> None:
+        if not self._database.inherited:
+            with self._database.writing() as connection:
+                put_document(connection, key, value)
+
+    def add_stream(self, stream: str) -> None:
+        with self._database.lock:
+            if stream in self._stream_ids or self._database.inherited:
+                return
+            stream_id = len(self._stream_ids)
+            with self._database.writing() as connection:
+                put_document(connection, "streams", [*self._stream_ids, stream])
+                put_document(connection, f"graph/{stream_id}", [])
+                put_document(connection, f"tracks/{stream_id}", [[], []])
+                put_document(connection, f"skipped/{stream_id}", {})
+            self._stream_ids[stream] = stream_id
+
+    def set_graph(self, stream: str, graph: Graph) -> None:
+        self._put(f"graph/{self._stream_ids.get(stream)}", [as_row(tensor) for tensor in graph])
+
+    def set_skipped(self, stream: str, reasons: Mapping[str, str]) -> None:
+        self._put(f"skipped/{self._stream_ids.get(stream)}", dict(reasons))
+
+    def add_note(self, text: str) -> None:
+        with self._database.lock:
+            self._put("notes", [*self.notes(), text])
+
+    def add_finding(self, finding: Finding) -> None:
+        with self._database.lock:
+            self._put("findings", [as_row(each) for each in [*self.findings(), finding]])
+
+    def set_failure(self, failure: Failure) -> None:
+        self._put("failure", as_row(failure))
+
+    def begin_step(self, stream: str, step: int) -> None:
+        """Mark a step as running. It takes no transaction, so every step can afford it."""
+        with self._database.lock:
+            if self._marker and self._database.writable:
+                self._marker.begin(self._stream_ids[stream], step)
+
+    def end_step(self, stream: str) -> None:
+        with self._database.lock:
+            if self._marker and self._database.writable:
+                self._marker.end(self._stream_ids[stream])
+
+    def write_step(
+        self, stream: str, step: int, snapshots: Mapping[str, SnapshotData], *, keep: bool
+    ) -> None:
+        """Add a step, or replace the latest. The store holds on to the arrays of `snapshots`."""
+        if self._database.inherited:
+            return
+        stream_id = self._stream_ids[stream]
+        arrays = arrays_of(snapshots)
+        size = 300 * len(snapshots) + (sum(each.nbytes for each in arrays.values()) if keep else 0)
+        with self._database.lock:
+            # Taken out until the write is whole, so that an interrupted one cannot leave it wrong.
+            tracks = self._written_tracks.pop(stream, None)
+            if tracks is None:
+                names, dtypes, ids = self._tracks(stream_id)
+                tracks = Tracks(list(names), list(dtypes), dict(ids))
+            with self._database.writing(size) as connection:
+                written = _write_summaries(connection, stream_id, int(step), snapshots, tracks)
+                write_values(connection, stream_id, int(step), arrays if keep else {})
+            self._written_tracks[stream] = tracks
+            if keep:
+                self._latest.pop(stream, None)
+            else:
+                self._latest[stream] = Latest(int(step), arrays)
+            before = self._summary_bytes
+            self._summary_bytes += written + _INDEX_BYTES * len(snapshots)
+        if before <= LARGE_SUMMARIES < self._summary_bytes:
+            warnings.warn(
+                f"The summaries in {paths.show(self.path)} have passed 1 GB, and budget= does "
+                "not bound them. Raise every=, or select fewer tensors.",
+                FeatscopeWarning,
+                stacklevel=2,
+            )
+
+    def drop_values(self, stream: str, steps: Iterable[int]) -> None:
+        """Free the disk that these steps' values take. The latest step's move to memory."""
+        if self._database.inherited:
+            return
+        steps = set(steps)
+        with self._database.lock:
+            last = self.last_step(stream)
+            if last is not None and last in steps and stream not in self._latest:
+                self._latest[stream] = Latest(last, self._arrays_on_disk(stream, last))
+            with self._database.writing() as connection:
+                delete_values(connection, self._stream_ids[stream], steps)
+
+    def _arrays_on_disk(self, stream: str, step: int) -> Arrays:
+        with self._reading() as connection:
+            return read_arrays(connection, self._stream_ids[stream], step, self._database.size())
+
+    def _write_latest(self, connection: sqlite3.Connection) -> None:
+        for stream, (step, arrays) in self._latest.items():
+            write_values(connection, self._stream_ids[stream], step, arrays)
+
+    def keep_latest(self) -> None:
+        """Write the values that are only in memory."""
+        with self._database.lock:
+            if self._latest and self._database.writable:
+                with self._database.writing() as connection:
+                    self._write_latest(connection)
+                self._database.flush()
+                self._latest.clear()
+
+    def finish(self) -> None:
+        """End the recording, and leave one plain file. After a disk error it only lets go."""
+        database = self._database
+        with database.lock:
+            if not database.writable:
+                return
+            try:
+                if not database.fault:
+                    self.keep_latest()
+                    with database.writing() as connection:
+                        _mark_ended(connection, shrink=not self._temporary)
+                    database.flush()
+            finally:
+                with suppress(FeatscopeError):
+                    database.flush()
+                database.freeze()
+                if self._marker:
+                    self._marker.close()
+                self._marker = None
+                self._written_tracks.clear()
+                _unfinished.discard(self)
+
+    def save(self, path: Path) -> None:
+        """Copy the recording as it stands, with the values that are only in memory."""
+        path = paths.resolve(path)
+        database = self._database
+        with database.lock:
+            database.flush()
+            if database.is_at(path):
+                self.keep_latest()
+                return
+            with paths.replacing(path) as draft:
+                try:
+                    with closing(opening.connect_writer(draft, disposable=True)) as copy:
+                        with database.reading() as connection:
+                            _back_up(connection, copy, path)
+                        if self._stream_ids:  # a copy of another process's run stays as it was
+                            copy.execute("BEGIN")
+                            self._write_latest(copy)
+                            _mark_ended(copy, shrink=True)
+                            copy.commit()
+                except sqlite3.Error as error:
+                    raise paths.cannot_write(path, error) from error
+                paths.journal_of(path).unlink(missing_ok=True)
+
+
+def _check_replaceable(path: Path, overwrite: bool) -> None:
+    paths.prepare_folder(path)
+    if not path.exists():
+        return
+    if not opening.is_recording(opening.read_header(path)):
+        raise FeatscopeError(
+            f"{paths.show(path)} already exists and is not a featscope recording, so even "
+            "overwrite=True leaves it alone. Choose another path, or remove the file."
+        )
+    if not overwrite:
+        raise FeatscopeError(
+            f"{paths.show(path)} already exists. Choose another path, or replace that recording "
+            "with overwrite=True (--overwrite)."
+        )
+
+
+def _initialise(path: Path, meta: Mapping[str, Any]) -> None:
+    with closing(opening.connect_writer(path, disposable=True)) as connection:
+        opening.create_tables(connection)
+        create_marker(connection)
+        put_document(connection, "meta", dict(meta))
+        put_document(connection, "ended", False)
+        put_document(connection, "failure", None)
+        for key in ("streams", "notes", "findings"):
+            put_document(connection, key, [])
+        connection.commit()
+
+
+def _write_summaries(
+    connection: sqlite3.Connection,
+    stream: int,
+    step: int,
+    snapshots: Mapping[str, SnapshotData],
+    tracks: Tracks,
+) -> int:
+    """Returns the record's length. New names and dtypes are added to `tracks`."""
+    names, dtypes, ids = tracks
+    known = len(names), len(dtypes)
+
+    def dtype_id(dtype: str) -> int:
+        if dtype not in dtypes:
+            dtypes.append(dtype)
+        return dtypes.index(dtype)
+
+    for name in snapshots:
+        if name not in ids:
+            ids[name] = len(names)
+            names.append(name)
+    record = encode_record([ids[name] for name in snapshots], list(snapshots.values()), dtype_id)
+    if (len(names), len(dtypes)) != known:
+        put_document(connection, f"tracks/{stream}", [names, dtypes])
+    last = log.last_entry(connection, stream)
+    ordinal = log.append_record(connection, stream, step, record, last).ordinal
+    if last and ordinal > last.ordinal and ordinal % BLOCK == 0:
+        block = range(ordinal - BLOCK, ordinal)
+        table = np.ascontiguousarray(read_logged(connection, stream, block, len(names)))
+        write_tiles(connection, stream, block.start // BLOCK, table)
+        write_rollups(connection, stream, block.start // BLOCK, table)
+    return len(record)
+
+
+def _mark_ended(connection: sqlite3.Connection, *, shrink: bool) -> None:
+    put_document(connection, "ended", True)
+    clear_marker(connection)
+    if shrink:
+        # Each call hands back one page at least; how many depends on the version of Python.
+        while connection.execute("PRAGMA freelist_count").fetchone()[0]:
+            connection.execute("PRAGMA incremental_vacuum").fetchall()
+
+
+def _back_up(source: sqlite3.Connection, copy: sqlite3.Connection, path: Path) -> None:
+    try:
+        source.backup(copy)
+    except sqlite3.OperationalError as error:  # the copy's disk, and no damage to the source
+        raise paths.cannot_write(path, error) from error
+
+
+@atexit.register
+def _finish_all() -> None:
+    for store in list(_unfinished):
+        if not store._temporary:
+            with suppress(FeatscopeError):
+                store.finish()
+    for database in open_databases():
+        database.discard()

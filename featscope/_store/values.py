@@ -1,0 +1,180 @@
+"""Kept values. A step's arrays lie end to end, cut into chunks, and a layout says where each is."""
+
+from __future__ import annotations
+
+import math
+import sqlite3
+from functools import lru_cache
+from typing import Dict, Iterable, Iterator, Mapping, NamedTuple, Tuple
+
+import numpy as np
+
+from .._model import Piece, SnapshotData
+from .codec import checksum, require, seal, unseal
+from .documents import from_json, to_json, typed
+from .records import MAX_RANK
+
+#: Small enough to stay in the processor's cache while SQLite copies it about.
+_CHUNK = 256 << 10
+_DTYPES = {
+    np.dtype(code).newbyteorder(order).str: np.dtype(code).newbyteorder(order)
+    for code in "?bBhHiIqQefdgFDG"
+    for order in "<>"
+}
+
+Key = Tuple[str, Piece]
+Arrays = Dict[Key, np.ndarray]
+
+
+class Place(NamedTuple):
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    start: int
+
+
+def arrays_of(snapshots: Mapping[str, SnapshotData]) -> Arrays:
+    arrays: Arrays = {}
+    for name, (_, _, values, parts, iterations) in snapshots.items():
+        if values is not None:
+            arrays[name, None] = values
+        if parts or iterations:
+            for index, part in enumerate(parts):
+                if part.values is not None:
+                    arrays[name, ("part", index)] = part.values
+            for index, iteration in enumerate(iterations):
+                if iteration.values is not None:
+                    arrays[name, ("iteration", index)] = iteration.values
+    return arrays
+
+
+def _chunks(arrays: Iterable[np.ndarray]) -> Iterator[bytes | memoryview]:
+    """Small arrays share a chunk, and a large one is cut without being copied."""
+    small: list[bytes] = []
+    size = 0
+    for array in arrays:
+        if small and size + array.nbytes > _CHUNK:
+            yield b"".join(small)
+            small, size = [], 0
+        if array.nbytes > _CHUNK:
+            raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+            for start in range(0, len(raw), _CHUNK):
+                yield raw[start : start + _CHUNK]
+        elif array.nbytes:
+            small.append(array.tobytes())
+            size += array.nbytes
+    if small:
+        yield b"".join(small)
+
+
+@lru_cache(maxsize=4)  # most steps have the same layout as the one before
+def _encode_layout(rows: tuple[tuple[Key, np.dtype, tuple[int, ...], int], ...]) -> bytes:
+    plain = [(*key, dtype.str, shape, start) for key, dtype, shape, start in rows]
+    return seal(("layouts",), to_json(plain))
+
+
+@lru_cache(maxsize=4)
+def _decode_layout(blob: bytes) -> dict[Key, Place]:
+    layout = {}
+    for name, piece, dtype, shape, start in from_json(unseal(("layouts",), blob)):
+        require(dtype in _DTYPES, "some values have an unknown dtype")
+        require(len(shape) <= MAX_RANK, f"a shape has more than {MAX_RANK} dimensions")
+        require(all(typed(size, int) >= 0 for size in [*shape, start]), "a size is negative")
+        key = (typed(name, str), piece and (typed(piece[0], str), typed(piece[1], int)))
+        layout[key] = Place(_DTYPES[dtype], tuple(shape), start)
+    return layout
+
+
+def write_values(connection: sqlite3.Connection, stream: int, step: int, arrays: Arrays) -> None:
+    delete_values(connection, stream, [step])
+    if not arrays:
+        return
+    distinct: dict[int, tuple[np.ndarray, int]] = {}
+    rows = []
+    end = 0
+    for key, array in arrays.items():
+        if id(array) not in distinct:
+            distinct[id(array)] = array, end
+            end += array.nbytes
+        rows.append((key, array.dtype, array.shape, distinct[id(array)][1]))
+    blob = _encode_layout(tuple(rows))
+    recent = "SELECT id FROM layouts WHERE id > (SELECT max(id) - 8 FROM layouts) AND data = ?"
+    (layout,) = connection.execute(recent, (blob,)).fetchone() or (
+        connection.execute("INSERT INTO layouts VALUES (NULL, ?)", (blob,)).lastrowid,
+    )
+    connection.execute("INSERT INTO kept VALUES (?, ?, ?)", (stream, step, layout))
+    start = 0
+    for chunk in _chunks(array for array, _ in distinct.values()):
+        check = checksum(("chunks", stream, step, start, blob[:4].hex()), chunk)
+        connection.execute(
+            "INSERT INTO chunks VALUES (?, ?, ?, ?, ?)", (stream, step, start, check, chunk)
+        )
+        start += len(chunk)
+
+
+def delete_values(connection: sqlite3.Connection, stream: int, steps: Iterable[int]) -> None:
+    keys = [(stream, int(step)) for step in steps]
+    if connection.executemany("DELETE FROM kept WHERE stream = ? AND step = ?", keys).rowcount > 0:
+        connection.executemany("DELETE FROM chunks WHERE stream = ? AND step = ?", keys)
+        connection.execute("DELETE FROM layouts WHERE id NOT IN (SELECT layout FROM kept)")
+
+
+def _layout_blob(connection: sqlite3.Connection, layout: int) -> bytes:
+    row = connection.execute("SELECT data FROM layouts WHERE id = ?", (layout,)).fetchone()
+    require(row, "the layout of some values is missing")
+    return row[0]
+
+
+def kept_steps(connection: sqlite3.Connection, stream: int, name: str | None) -> list[int]:
+    query = "SELECT step, layout FROM kept WHERE stream = ? ORDER BY step"
+    rows = connection.execute(query, (stream,)).fetchall()
+    holding = {layout for _, layout in rows}
+    if name is not None:
+        holding = {
+            layout
+            for layout in holding
+            if any(key[0] == name for key in _decode_layout(_layout_blob(connection, layout)))
+        }
+    steps = [step for step, layout in rows if layout in holding]
+    require(set(map(type, steps)) <= {int}, "a step is misnumbered")
+    return steps
+
+
+def read_values(
+    connection: sqlite3.Connection, stream: int, step: int, key: Key, file_size: int
+) -> np.ndarray | None:
+    query = "SELECT layout FROM kept WHERE stream = ? AND step = ?"
+    row = connection.execute(query, (stream, step)).fetchone() if 0 <= step < 2**63 else None
+    if row is None:
+        return None
+    blob = _layout_blob(connection, row[0])
+    place = _decode_layout(blob).get(key)
+    if place is None:
+        return None
+    size = math.prod(place.shape) * place.dtype.itemsize
+    require(place.start + size <= file_size, "it declares values that are larger than the file")
+    raw = np.empty(size, np.uint8)
+    filled = 0
+    for start, check, chunk in connection.execute(
+        "SELECT start, checksum, data FROM chunks WHERE stream = :stream AND step = :step"
+        " AND start < :stop AND :start < :stop AND start >= (SELECT max(start) FROM chunks"
+        " WHERE stream = :stream AND step = :step AND start <= :start) ORDER BY start",
+        {"stream": stream, "step": step, "start": place.start, "stop": place.start + size},
+    ):
+        expected = checksum(("chunks", stream, step, start, blob[:4].hex()), chunk)
+        require(check == expected, "a checksum in its values is wrong")
+        skip = place.start + filled - start
+        require(skip >= 0, "some values are missing")
+        piece = np.frombuffer(chunk, np.uint8)[skip : skip + size - filled]
+        raw[filled : filled + piece.size] = piece
+        filled += piece.size
+    require(filled == size, "some values are missing")
+    return raw.view(place.dtype).reshape(place.shape)
+
+
+def read_arrays(connection: sqlite3.Connection, stream: int, step: int, file_size: int) -> Arrays:
+    """Everything that one step kept."""
+    query = "SELECT layout FROM kept WHERE stream = ? AND step = ?"
+    row = connection.execute(query, (stream, step)).fetchone()
+    keys = _decode_layout(_layout_blob(connection, row[0])) if row else {}
+    found = ((key, read_values(connection, stream, step, key, file_size)) for key in keys)
+    return {key: array for key, array in found if array is not None}

@@ -1,0 +1,72 @@
+"""The summary in plain NumPy: what the kernel must equal, and what runs when it cannot."""
+
+from __future__ import annotations
+
+import math
+from typing import Iterator, Sequence
+
+import numpy as np
+
+from .._model import BINS, Summary
+from .grid import edges_between
+
+_BLOCK = 1 << 16
+
+
+def empty_summary(shape: Sequence[int], dtype: str) -> Summary:
+    """The summary of a tensor that holds no data."""
+    nan = math.nan
+    return Summary(tuple(shape), dtype, nan, nan, nan, nan, 0, 0, 0, np.zeros(BINS, np.int64))
+
+
+def blocks(array: np.ndarray, dtype: type = np.float64) -> Iterator[np.ndarray]:
+    """The elements as small contiguous runs of real numbers, each valid until the next."""
+    is_complex = array.dtype.kind == "c"
+    for block in np.nditer(
+        array,
+        flags=["external_loop", "buffered", "zerosize_ok"],
+        op_flags=[["readonly", "contig", "aligned"]],
+        op_dtypes=[np.complex128 if is_complex else dtype],
+        casting="unsafe",
+        buffersize=_BLOCK,
+    ):
+        yield np.abs(block) if is_complex else np.asarray(block)
+
+
+def summarize(array: np.ndarray, dtype: str) -> Summary:
+    with np.errstate(all="ignore"):
+        return _summarize(array, dtype)
+
+
+def _summarize(array: np.ndarray, dtype: str) -> Summary:
+    low, high, zeros, nans, count = math.inf, -math.inf, 0, 0, 0
+    for block in blocks(array):
+        finite = block[np.isfinite(block)]
+        nans += int(np.count_nonzero(np.isnan(block)))
+        if finite.size:
+            low, high = min(low, float(finite.min())), max(high, float(finite.max()))
+            zeros += int(np.count_nonzero(finite == 0))
+            count += finite.size
+    infs = array.size - count - nans
+    if not count:
+        return empty_summary(array.shape, dtype)._replace(nans=nans, infs=infs)
+
+    # Sums are taken near 1, where they neither overflow nor underflow.
+    exponent = math.frexp(max(abs(low), abs(high)))[1]
+    edges = edges_between(low, high)
+    counts = np.zeros(BINS, np.int64)
+    total = 0.0
+    for block in blocks(array):
+        finite = block[np.isfinite(block)]
+        counts += np.histogram(finite, edges)[0]
+        total += float(np.ldexp(finite, -exponent).sum())
+    centre = total / count
+    drift = squares = 0.0
+    for block in blocks(array):
+        deviations = np.ldexp(block[np.isfinite(block)], -exponent) - centre
+        drift += float(deviations.sum())
+        squares += float(np.square(deviations).sum())
+    spread = math.sqrt(max(squares / count - (drift / count) ** 2, 0.0))
+    mean = min(max(float(np.ldexp(centre, exponent)), low), high)
+    std = 0.0 if low == high else min(float(np.ldexp(spread, exponent)), max(-low, high))
+    return Summary(array.shape, dtype, low, high, mean, std, zeros, nans, infs, counts)
