@@ -56,8 +56,10 @@ def _name(shape: tuple[int, ...], tensor: Tensor | None, graph: Graph, lod: Lod 
 
 def _by_shape(shape: tuple[int, ...], *, batched: bool) -> str:
     rank = len(shape)
-    if rank <= 2:
-        return (("W", "HW"), ("N", "NC"))[batched][rank - 1]
+    if rank == 1:
+        return "N" if batched else "W"
+    if rank == 2:
+        return "HW" if not batched else "N1" if shape[1] == 1 else "NC"
     colour_last = shape[-1] in _COLOUR_COUNTS and min(shape[-3:-1]) > max(_COLOUR_COUNTS)
     if rank == 3:
         return "NTD" if batched else "HWC" if colour_last else "CHW"

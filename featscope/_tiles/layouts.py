@@ -32,6 +32,7 @@ _NAMED = {
         Layout("N", "W", column="sample"),
         Layout("T", "W", column="position"),
         Layout("NC", "NC"),
+        Layout("N1", "WH", column="sample"),
         Layout("HW", "HW"),
         Layout("TD", "HW", row="position", column="feature"),
         Layout("NTD", "NHW", row="position", column="feature"),
