@@ -30,7 +30,7 @@ _ENGINES = ("static", "dygraph", "exported")
 
 def require_paddle() -> None:
     """Raise if Paddle is not installed, without importing it."""
-    if sys.modules.get("paddle") is None and find_spec("paddle") is None:
+    if find_spec("paddle") is None:
         raise FeatscopeError(
             "PaddlePaddle is not installed, and running a model needs it. Install it with "
             "`pip install paddlepaddle`, or paddlepaddle-gpu. Opening a recording works without it."

@@ -9,7 +9,8 @@ from typing import Iterable, NamedTuple
 
 _LIBRARY = re.compile(
     r"(site|dist)-packages/(paddle|decorator|IPython|ipykernel|_pytest|pluggy)(/|\.py)"
-    r"|/python/paddle/|/featscope/(_[a-z]+/|_[a-z]+\.py)|/lib/(python[\d.]+/)?[a-z_]+\.py$"
+    r"|/python/paddle/|/featscope/(_[a-z]+/|_[a-z]+\.py)"
+    r"|/(lib/python[\d.]+|(python|conda)[^/]*/(envs/[^/]+/)?lib)/\w+\.py$"
     r"|^<(frozen|decorator-gen)",
     re.IGNORECASE,
 )

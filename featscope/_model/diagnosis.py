@@ -104,5 +104,7 @@ class StepFacts:
     waited: float | None = None
     #: Batches in the reader's queue as the step began, and its capacity.
     queue: tuple[int, int] | None = None
+    #: GradScaler's factor, which the loss and every gradient of this step carry.
+    loss_scale: float | None = None
     #: By tensor: the op inside a layer where its NaN or Inf was born, if the engine traced it.
     births: dict[str, OpCall] = field(default_factory=dict)

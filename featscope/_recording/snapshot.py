@@ -63,8 +63,7 @@ class Snapshot:
         values = reader.store.values(stream, self._step, tensor.name, self._piece)
         if values is None:
             raise FeatscopeError(self._why_no_values())
-        # The latest step's arrays are still the store's own.
-        return np.array(values)
+        return values
 
     @property
     def lod(self) -> list[list[int]] | None:
@@ -117,6 +116,11 @@ class Snapshot:
             f"The values of {name} at step {self._step} were not kept, only its summary. {others} "
             "To keep more, raise `budget`, or lower `samples` or select fewer tensors."
         )
+
+
+def place_of(snapshot: Snapshot) -> tuple[int, Piece]:
+    """Its step, and which device or loop pass it is, if it is one."""
+    return snapshot._step, snapshot._piece
 
 
 def kept_samples(snapshot: Snapshot) -> tuple[int, int] | None:

@@ -60,9 +60,7 @@ class Track:
         """The snapshot at one of `steps`."""
         data = None
         if isinstance(step, (int, np.integer)) and 0 <= step < 2**63:
-            data = self._store.snapshots(self._origin.stream, int(step)).get(
-                self._origin.tensor.name
-            )
+            data = self._store.snapshot(self._origin.stream, int(step), self._origin.tensor.name)
         if data is None:
             raise FeatscopeError(
                 f"{self.name} has no snapshot at step {step!r}. Its steps are "
