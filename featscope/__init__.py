@@ -12,6 +12,7 @@ from typing import Any as _Any
 
 from . import plot
 from ._api import fetch, load, shapes, watch
+from ._engines.zlib_clash import repair_zlib as _repair_zlib
 from ._inputs import read_image
 from ._model import FeatscopeError
 from ._version import __version__
@@ -35,5 +36,6 @@ def load_ipython_extension(shell: _Any) -> None:
     register(shell)
 
 
+_repair_zlib()
 if _shell := getattr(_sys.modules.get("IPython"), "get_ipython", lambda: None)():
     load_ipython_extension(_shell)
