@@ -71,6 +71,8 @@ def draw_channels(
         if len(order) > MOST_TILES:
             picked = [f"first {MOST_TILES:,} of {count(len(order), word)}"]
         facts += [f"read as {tiles.layout.name}", *picked]
+        if tiles.row != "row":
+            facts.append(f"{tiles.row} down, {tiles.column} across")
         draw_grid(panel, tiles, stats, order[:MOST_TILES], scale, subject.name, facts)
         return panel.figure
     panel.caption(subject.name, facts)
@@ -153,13 +155,14 @@ def _draw_matrix(panel: Panel, tiles: Tiles, chosen: Any, top: int | None) -> li
         aspect="equal" if 0.75 <= columns / rows <= 3 else "auto",
     )
     if panel.is_own:
-        panel.figure.set_size_inches(6.4, np.clip(1.8 + 0.25 * rows, 2.6, 4.6))
+        panel.figure.set_size_inches(6.4, np.clip(2 + 0.25 * rows, 3, 4.8))
     whole_ticks(panel.ax.xaxis if by_rows else panel.ax.yaxis)
     _index_ticks(panel.ax.yaxis if by_rows else panel.ax.xaxis, order, picked=picked)
     if tiles.boundaries:
         _draw_boundaries(tiles, panel.ax.axhline, "black" if scale.signed else "white")
     panel.label(tiles.column, tiles.row, frame=True)
-    panel.value_bar(scale)
+    if np.isfinite(matrix).any():
+        panel.value_bar(scale)
     panel.legend(reserved_keys(codes))
     return facts
 

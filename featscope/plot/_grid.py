@@ -7,9 +7,10 @@ from math import ceil, log
 
 import numpy as np
 from matplotlib.artist import Artist
+from matplotlib.collections import PatchCollection
 from matplotlib.colors import Normalize
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Rectangle
 
 from .._tiles import (
     FLAT,
@@ -21,7 +22,7 @@ from .._tiles import (
     scale_of,
     shrink,
 )
-from ._panel import SMALL, Panel, colour_of, reserved_keys, widen_reserved
+from ._panel import RESERVED, SMALL, Panel, colour_of, reserved_keys, widen_reserved
 from ._text import count, number
 
 MOST_TILES = 4096
@@ -77,17 +78,19 @@ def draw_grid(
     stats = ChannelStats(*(column[order] for column in stats))
     if stats.dead.any():
         facts = [*facts, f"{stats.dead.sum():,} dead"]
+    if stats.nonfinite.any():
+        facts = [*facts, f"{np.count_nonzero(stats.nonfinite):,} with NaN or Inf, outlined"]
     scale = scale_of(stats, scaling)
 
     room = _ROOM if panel.is_own else (panel.inches[0] * 0.9, panel.inches[1])
     aspect = len(slices) * float(np.clip(columns / rows, 1 / 8, 8))
     in_order = np.array_equal(order, np.arange(len(order)))
     plan = _plan(len(order), aspect, room, in_order=in_order, capped=panel.is_own)
-    mosaic = _mosaic(tiles.data[order[:, None], slices], scale, plan)
+    cells = _cells(tiles.data[order[:, None], slices], scale, plan)
 
     ax, (width, height) = panel.ax, plan.size
     panel.paint(
-        mosaic,
+        _mosaic(cells, plan),
         scale.signed,
         extent=(0, width, height, 0),
         aspect="equal",
@@ -100,9 +103,10 @@ def draw_grid(
         panel.figure.set_size_inches(inches + 1.1, max(height / _PIXELS_PER_INCH, 1.2) + 1)
     ax.set_frame_on(False)
     ax.set(xticks=[], yticks=[])
-    keys = reserved_keys(mosaic)
+    keys = reserved_keys(cells)
     if scale.blank.any():
         keys.append(Patch(facecolor=colour_of(FLAT), label="one value throughout"))
+    _frame_non_finite(panel, plan, stats, cells)
     if plan.band:
         _number_tiles(panel, plan, order, stats)
     else:
@@ -135,7 +139,7 @@ def _plan(
 
     def cost(columns: int) -> float:
         spare = -total % columns
-        odd = 0 if labelled or columns % 8 == 0 or columns % 10 == 0 else 0.5
+        odd = 0 if labelled or columns % 10 == 0 else 0.5
         return 0.2 * bool(spare) + odd - log(width_with(columns)) - 1e-4 * columns
 
     columns = min(range(1, total + 1), key=cost)
@@ -144,7 +148,8 @@ def _plan(
     return _Plan(rows, columns, round(width), max(round(width / aspect), 1), gap, band)
 
 
-def _mosaic(data: np.ndarray, scale: Scale, plan: _Plan) -> np.ndarray:
+def _cells(data: np.ndarray, scale: Scale, plan: _Plan) -> np.ndarray:
+    """The codes of each place in the grid, with the band above its tile and the gaps around."""
     total, depth = data.shape[:2]
     seam = max(plan.gap // 4, 1) if depth > 1 and plan.width > 4 * depth else 0
     width = max((plan.width + seam) // depth - seam, 1)
@@ -160,8 +165,25 @@ def _mosaic(data: np.ndarray, scale: Scale, plan: _Plan) -> np.ndarray:
     for place in range(min(depth, plan.width)):
         left = place * (width + seam)
         cells[:total, plan.band : plan.band + plan.height, left : left + width] = codes[:, place]
+    return cells
+
+
+def _mosaic(cells: np.ndarray, plan: _Plan) -> np.ndarray:
     grid = cells.reshape(plan.rows, plan.columns, *cells.shape[1:]).swapaxes(1, 2)
     return grid.reshape(plan.rows * plan.pitch[1], -1)[: plan.size[1], : plan.size[0]]
+
+
+def _frame_non_finite(panel: Panel, plan: _Plan, stats: ChannelStats, cells: np.ndarray) -> None:
+    """Outline each tile that holds NaN or Inf, even in a slice that is not drawn."""
+    frames, colours = [], []
+    for place in np.flatnonzero(stats.nonfinite).tolist():
+        code = next((code for code in RESERVED if (cells[place] == code).any()), None)
+        frames.append(Rectangle(plan.corner(place), plan.width, plan.height))
+        colours.append(_DEAD_INK if code is None else colour_of(code))
+    if frames:
+        outlines = PatchCollection(frames, facecolors="none", edgecolors=colours, linewidths=1.6)
+        outlines.set(clip_on=False, in_layout=False)
+        panel.ax.add_collection(outlines, autolim=False)
 
 
 def _number_tiles(panel: Panel, plan: _Plan, order: np.ndarray, stats: ChannelStats) -> None:
@@ -190,7 +212,7 @@ def _number_edges(panel: Panel, plan: _Plan, stats: ChannelStats) -> list[Artist
     ax.tick_params(length=0, labelsize=SMALL - 1)
     if not stats.dead.any():
         return []
-    corners = np.array([plan.corner(place) for place in np.flatnonzero(stats.dead)])
+    corners = np.array([plan.corner(place) for place in np.flatnonzero(stats.dead).tolist()])
     points = min(plan.width, plan.height) / _PIXELS_PER_INCH * 72 * 0.5
     x, y = corners[:, 0] + plan.width / 2, corners[:, 1] + plan.height / 2
     crosses = Line2D(x, y, linestyle="", marker="x", markersize=points, markeredgewidth=0.7)

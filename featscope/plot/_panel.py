@@ -14,6 +14,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from matplotlib.transforms import ScaledTranslation
@@ -28,6 +29,7 @@ NEGATIVE_INK, POSITIVE_INK = INK, "#bb3338"
 RESERVED = {NAN: "NaN", POSITIVE_INF: "+Inf", NEGATIVE_INF: "-Inf"}
 
 _DPI = 120
+_BAR_INCHES = 0.12
 #: The width in inches of an average character, for each point of font size.
 _CHARACTER = 0.0082
 
@@ -44,10 +46,11 @@ class Figure(matplotlib.figure.Figure):
 class Panel:
     """The user's Axes, or the only Axes of a new figure."""
 
-    def __init__(self, ax: Axes | None, width: float = 6.4, height: float = 3.6) -> None:
+    def __init__(self, ax: Axes | None) -> None:
         self.is_own = ax is None
         if ax is None:
-            figure = Figure(figsize=(width, height), dpi=_DPI, layout="compressed")
+            layout = ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.1, compress=True)
+            figure = Figure(figsize=(6.4, 3.8), dpi=_DPI, layout=layout)
             FigureCanvasAgg(figure)
             ax = figure.add_subplot()
         elif not isinstance(ax, Axes):
@@ -119,7 +122,8 @@ class Panel:
 
     def colour_bar(self, norm: Normalize, signed: bool, label: str) -> Colorbar:
         ramp = ScalarMappable(norm, ListedColormap(palette(signed)[:LEVELS] / 255))
-        bar = self.ax.figure.colorbar(ramp, ax=self.ax, fraction=0.04, pad=0.02, aspect=30)
+        aspect = max(self.inches[1] / _BAR_INCHES, 8)
+        bar = self.ax.figure.colorbar(ramp, ax=self.ax, fraction=0.05, pad=0.02, aspect=aspect)
         bar.set_label(label, fontsize=SMALL)
         bar.ax.tick_params(which="both", labelsize=SMALL, length=2)
         bar.ax.yaxis.get_offset_text().set(fontsize=SMALL, x=0, ha="left")

@@ -1,0 +1,88 @@
+"""LeNet as a static program, written as any Paddle user would write it."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, Iterator
+
+import numpy as np
+
+from .._model import FeatscopeError
+from .digits import SIDE
+
+
+@dataclass(frozen=True)
+class LeNet:
+    """The programs, and the tensors that the demo draws."""
+
+    executor: Any
+    training: Any
+    testing: Any
+    features: Any
+    logits: Any
+    loss: Any
+
+    def train(self, images: np.ndarray, labels: np.ndarray) -> float:
+        feed = {"image": images, "label": labels}
+        (loss,) = self.executor.run(self.training, feed=feed, fetch_list=[self.loss])
+        return float(loss)
+
+    def accuracy(self, images: np.ndarray, labels: np.ndarray) -> float:
+        feed = {"image": images, "label": labels}
+        (logits,) = self.executor.run(self.testing, feed=feed, fetch_list=[self.logits])
+        return float(np.mean(logits.argmax(axis=1) == labels[:, 0]))
+
+
+@contextmanager
+def new_lenet() -> Iterator[LeNet]:
+    """An untrained model, with Paddle in static mode for as long as it is in use."""
+    paddle = _import_quietly()
+    if not hasattr(paddle, "static"):
+        raise FeatscopeError(
+            f"The demo needs Paddle 2.6 or later, and this is {paddle.__version__}. Run it where "
+            "`pip install paddlepaddle` has installed a newer one. Only the demo needs it."
+        )
+    with ExitStack() as restore:
+        if paddle.in_dynamic_mode():
+            paddle.enable_static()
+            restore.callback(paddle.disable_static)
+        restore.enter_context(paddle.static.scope_guard(paddle.static.Scope()))
+        restore.enter_context(paddle.utils.unique_name.guard())
+        yield _build(paddle)
+
+
+def _import_quietly() -> Any:
+    """Paddle reads its log level as it loads, and warns of a compiler cache that nothing needs."""
+    level = "GLOG_minloglevel"
+    with ExitStack() as restore, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if level not in os.environ:
+            os.environ[level] = "2"
+            restore.callback(os.environ.pop, level)
+        import paddle
+    return paddle
+
+
+def _build(paddle: Any) -> LeNet:
+    nn, functional = paddle.nn, paddle.nn.functional
+    paddle.seed(0)
+    training, startup = paddle.static.Program(), paddle.static.Program()
+    with paddle.static.program_guard(training, startup):
+        image = paddle.static.data("image", [None, 1, SIDE, SIDE], "float32")
+        label = paddle.static.data("label", [None, 1], "int64")
+        features = nn.Conv2D(1, 6, 5, padding=2)(image)
+        hidden = functional.max_pool2d(functional.relu(features), 2)
+        hidden = nn.Conv2D(6, 16, 5)(hidden)
+        hidden = functional.max_pool2d(functional.relu(hidden), 2)
+        hidden = functional.relu(nn.Linear(400, 120)(paddle.flatten(hidden, 1)))
+        hidden = functional.relu(nn.Linear(120, 84)(hidden))
+        logits = nn.Linear(84, 10)(hidden)
+        loss = functional.cross_entropy(logits, label)
+        testing = training.clone(for_test=True)
+        paddle.optimizer.Adam(2e-3).minimize(loss)
+    executor = paddle.static.Executor(paddle.CPUPlace())
+    executor.run(startup)
+    return LeNet(executor, training, testing, features, logits, loss)

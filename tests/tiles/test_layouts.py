@@ -1,0 +1,134 @@
+import pytest
+
+from featscope import FeatscopeError
+from featscope._model import Graph, Tensor
+from featscope._tiles import guess_layout, layout_names, parse_layout
+
+
+def chain(*steps):
+    """A graph of (op, shape, attrs) in a line, named t0, t1 and so on."""
+    return Graph(
+        Tensor(f"t{n}", "activation", op, (f"t{n - 1}",) if n else (), shape, attrs=attrs)
+        for n, (op, shape, attrs) in enumerate(steps)
+    )
+
+
+def guesses(graph):
+    return [guess_layout(tensor.shape, tensor, graph).name for tensor in graph]
+
+
+@pytest.mark.parametrize(
+    ("shape", "name"),
+    [
+        ((), "scalar"),
+        ((7,), "W"),
+        ((7, 9), "HW"),
+        ((16, 7, 9), "CHW"),
+        ((32, 48, 3), "HWC"),
+        ((1, 12, 64), "NTD"),
+        ((2, 64, 4, 4), "NCHW"),
+        ((2, 48, 48, 192), "NCHW"),
+        ((2, 28, 28, 1), "NHWC"),
+        ((2, 8, 5, 6, 6), "NCDHW"),
+        ((2, 3, 4, 5, 6, 7), "NCDDHW"),
+    ],
+)
+def test_a_plain_array_is_read_by_its_shape(shape, name):
+    assert guess_layout(shape).name == name
+
+
+@pytest.mark.parametrize(
+    ("shape", "batch_axis", "lod", "name"),
+    [
+        ((8,), 0, None, "N"),
+        ((8, 1), 0, None, "N1"),
+        ((8, 10), 0, None, "NC"),
+        ((8, 10), None, None, "HW"),
+        ((8, 12, 64), 0, None, "NTD"),
+        ((12, 8, 64), 1, None, "TND"),
+        ((9, 64), 0, ((4, 5),), "TD"),
+    ],
+)
+def test_a_tensor_is_read_by_its_batch_axis(shape, batch_axis, lod, name):
+    tensor = Tensor("x", "activation", "relu", batch_axis=batch_axis)
+    assert guess_layout(shape, tensor, Graph([tensor]), lod=lod).name == name
+
+
+def test_data_format_is_carried_up_and_down_the_graph_and_through_transposes():
+    graph = chain(
+        ("data", (2, 8, 8, 8), {}),
+        ("conv2d", (2, 8, 8, 8), {"data_format": "NHWC"}),
+        ("relu", (2, 8, 8, 8), {}),
+        ("transpose", (2, 8, 8, 8), {"perm": [0, 3, 1, 2]}),
+        ("relu", (2, 8, 8, 8), {}),
+        ("transpose2", (2, 8, 8, 8), {"axis": [0, 2, 3, 1], "data_format": "NCHW"}),
+    )
+    assert guesses(graph) == ["NHWC", "NHWC", "NHWC", "NCHW", "NCHW", "NHWC"]
+
+
+def test_an_input_that_is_transposed_for_its_convolution_is_channels_last():
+    graph = chain(
+        ("data", (2, 8, 8, 8), {}),
+        ("transpose", (2, 8, 8, 8), {"perm": [0, 3, 1, 2]}),
+        ("Conv2D", (2, 32, 32, 3), {}),
+    )
+    assert guesses(graph) == ["NHWC", "NCHW", "NCHW"]
+
+
+def test_a_one_dimensional_convolution_has_channels_as_rows():
+    graph = chain(
+        ("conv2d", (2, 8, 1, 50), {"data_format": "NCHW"}),
+        ("squeeze", (2, 8, 50), {}),
+        ("relu", (2, 8, 50), {}),
+    )
+    assert guesses(graph)[1:] == ["NCL", "NCL"]
+
+
+def test_attention_is_told_from_a_softmax_over_classes():
+    scores = (2, 4, 6, 9)
+    ops = ("matmul_v2", "scale", "softmax", "dropout")
+    attention = chain(*[(op, scores, {}) for op in ops], ("matmul", (2, 4, 6, 16), {}))
+    assert guesses(attention) == ["attention"] * 4 + ["NCHW"]
+    segmentation = chain(("conv2d", (2, 4, 6, 6), {}), ("softmax", (2, 4, 6, 6), {"axis": 1}))
+    assert guesses(segmentation) == ["NCHW", "NCHW"]
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "name"),
+    [
+        ("conv2d", (8, 3, 5, 5), "OIHW"),
+        ("Conv2DTranspose", (8, 3, 5, 5), "IOHW"),
+        ("conv3d", (8, 3, 5, 5, 5), "OIDHW"),
+        ("matmul", (8, 3), "HW"),
+        ("add", (1, 197, 64), "NTD"),
+    ],
+)
+def test_parameters_and_their_gradients(op, shape, name):
+    weight = Tensor("w", "parameter", "parameter", batch_axis=None)
+    gradient = Tensor("w@GRAD", "gradient", "grad", batch_axis=None)
+    graph = Graph([weight, Tensor("y", "activation", op, ("w",)), gradient])
+    assert guess_layout(shape, weight, graph).name == name
+    assert guess_layout(shape, gradient, graph).name == name
+
+
+def test_a_cycle_in_the_graph_ends():
+    loop = Graph(Tensor(a, "activation", "add", (b,)) for a, b in ("ab", "ba"))
+    assert guess_layout((1, 2, 3, 3), loop["a"], loop).name == "NCHW"
+
+
+@pytest.mark.parametrize("rank", range(8))
+def test_every_offered_layout_parses(rank):
+    for name in layout_names(rank):
+        assert parse_layout(name, (2,) * rank).name == name
+
+
+def test_an_override_wins_in_any_case_and_order():
+    assert guess_layout((2, 28, 28, 1), override="nchw").name == "NCHW"
+    assert guess_layout((2, 3, 4), override="BTD").name == "NTD"
+    assert guess_layout((2, 3, 4, 5), override="WHCN").roles == "WHCN"
+
+
+@pytest.mark.parametrize("text", ["NCH", "NCCW", "sideways", 4, ""])
+def test_a_bad_override_lists_what_fits(text):
+    with pytest.raises(FeatscopeError, match=r"\(2, 3, 4, 5\).*NCHW, NHWC, attention"):
+        guess_layout((2, 3, 4, 5), override=text)
