@@ -1,17 +1,6 @@
-"""The rules that look for findings."""
+"""The rules that look for findings. docs/findings.md lists each with its threshold."""
 
-from __future__ import annotations
+from .context import Casebook
+from .monitor import Monitor
 
-from ..._model import Finding, Graph, StepFacts, Summary, Tapped, Tensor
-
-
-class Monitor:
-    def __init__(self, graph: Graph, prefix: str) -> None:
-        self._graph = graph
-        self._prefix = prefix
-
-    def see(self, facts: StepFacts, tensor: Tensor, summary: Summary, tapped: Tapped) -> None:
-        pass
-
-    def review(self, facts: StepFacts) -> list[Finding]:
-        return []
+__all__ = ["Casebook", "Monitor"]

@@ -1,0 +1,157 @@
+"""Putting a failure into words."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+from ..._model import Crash, Failure, OpCall, Shape, Tapped, format_shape, printable
+from ..lineage import ancestors
+from ..spelling import family
+from ..wording import arrows, listed, made_at
+from .checking import find_cause, scene_in_graph, scene_of
+from .feeds import check_batch
+from .scene import Argument, Cause, Scene
+from .summaries import paddle_operator, paddle_summary
+from .tracing import SHOWN_VALUES, show_values
+
+_CHAIN_SHOWN = 6
+_CHAIN_KEPT = 32
+_CONTAINERS = frozenset({"while", "if", "conditional_block", "recurrent", "run_program"})
+
+
+def explain(crash: Crash, step: int) -> Failure:
+    call = crash.call or OpCall(paddle_operator(crash.error) or "")
+    shapes: dict[str, Shape] = {}
+    values: dict[str, Any] = {}
+    for name, tapped in crash.computed.items():
+        piece = _current(tapped)
+        shapes[name], values[name] = tuple(piece.shape), piece.data
+    scene = scene_of(call, crash.graph, shapes, values)
+
+    causes = _causes(crash, call, scene)
+    lines = [_headline(call, step)]
+    if call.code:
+        lines.append(f"    {call.code}")
+    for cause in causes:
+        lines += cause.lines
+    summary = paddle_summary(crash.error)
+    raiser = paddle_operator(crash.error)
+    if summary and not any(cause.certain for cause in causes):
+        lines.append(f"Paddle says: {summary}")
+    elif summary and raiser and _ran_on(call, raiser):
+        lines.append(f"Paddle raised in {raiser}: {summary}")
+    told = "\n".join(lines)
+    if any(_shown(argument) not in told for argument in scene.arguments):
+        lines.append(f"Inputs: {listed(map(_typed, scene.arguments), limit=8)}")
+
+    suspects = [name for cause in causes for name in cause.suspects]
+    suspects = suspects or [argument.name for argument in scene.arguments[:2]]
+    chains = [scene.lineage.chain(name) for name in dict.fromkeys(suspects) if name in crash.graph]
+    lines += [
+        f"Chain: {arrows([scene.lineage.describe(name) for name in chain[::-1]], _CHAIN_SHOWN)}"
+        for chain in chains[:2]
+        if len(chain) > 1
+    ]
+    return Failure(
+        call.op,
+        call.source,
+        step,
+        call.iteration,
+        [tuple(operand.shape) for operand in call.inputs],
+        printable("\n".join(lines)),
+        _nearest_first(chains),
+    )
+
+
+def _current(tapped: Tapped) -> Tapped:
+    while tapped.iterations or tapped.parts:
+        tapped = tapped.iterations[-1] if tapped.iterations else tapped.parts[0]
+    return tapped
+
+
+def _headline(call: OpCall, step: int) -> str:
+    if not call.op:
+        return f"The run failed at step {step}, in an op that could not be found."
+    where = [
+        f"in {call.path}" if call.path else "",
+        f"at {call.source}" if call.source else "",
+    ]
+    when = [
+        f"at step {step}" if not any(where) else f"step {step}",
+        "" if call.iteration is None else f"in iteration {call.iteration} of the loop",
+        "in the backward pass" if call.backward else "",
+    ]
+    opening = " ".join(filter(None, [call.op, "failed", *where]))
+    return f"{opening}{',' if any(where) else ''} {', '.join(filter(None, when))}."
+
+
+def _causes(crash: Crash, call: OpCall, scene: Scene) -> list[Cause]:
+    if crash.call is None or call.op in ("feed", "read", "data"):
+        found = [check_batch(crash)]
+    else:
+        # Paddle 3 checks no feed, so a wrong one fails in the first op that minds.
+        reached = {argument.name for argument in scene.arguments}
+        reached |= {tensor.name for name in reached for tensor in ancestors(crash.graph, name)}
+        own = None if call.backward else find_cause(scene)
+        found = [check_batch(crash, reached), _emptied(scene) or own or _dtypes(scene, crash.error)]
+    return [cause for cause in found if cause]
+
+
+def _is_empty(shape: Shape | None) -> bool:
+    return shape is not None and any(size is not None and size < 1 for size in shape)
+
+
+def _emptied(scene: Scene) -> Cause | None:
+    """An input that is empty because of an earlier op, which raised nothing."""
+    lineage = scene.lineage
+    argument = next((argument for argument in scene.arguments if _is_empty(argument.shape)), None)
+    if argument is None:
+        return None
+    earlier = {argument.name, *(tensor.name for tensor in ancestors(lineage.graph, argument.name))}
+    empty = (t for t in lineage.graph if t.name in earlier and _is_empty(lineage.shape(t.name)))
+    first = next(empty, None)
+    if first is None or first.kind == "input":
+        name = "" if first is None else f"the input {lineage.describe(first.name)}"
+        because = f", because {name} is" if first and first.name != argument.name else ""
+        return Cause([f"{argument} is empty{because}."], [argument.name], certain=False)
+    making = scene_in_graph(first, lineage)
+    cause = making and find_cause(making)
+    line = f"{argument} is empty. {made_at(first)} raised nothing, and made it so"
+    if first.name != argument.name:
+        line += f" in {lineage.describe(first.name)}"
+    return Cause([f"{line}.", *(cause.lines if cause else ())], [argument.name], bool(cause))
+
+
+def _dtypes(scene: Scene, error: str) -> Cause | None:
+    dtypes = {argument.dtype for argument in scene.arguments}
+    if len(dtypes) < 2 or "type" not in paddle_summary(error).lower():
+        return None
+    first = scene.arguments[0]
+    other = next(argument for argument in scene.arguments if argument.dtype != first.dtype)
+    line = f"{first.name} is {first.dtype}, and {other.name} is {other.dtype}."
+    return Cause([line], [first.name, other.name], certain=False)
+
+
+def _ran_on(call: OpCall, raiser: str) -> bool:
+    """Whether Paddle got past the op that is blamed, and raised in a later one."""
+    blamed = family(call.op)
+    return blamed not in (family(raiser), "feed", "read") and raiser not in _CONTAINERS
+
+
+def _small(argument: Argument) -> str:
+    values = argument.values
+    shown = values is not None and 0 < values.size <= SHOWN_VALUES
+    return f" = {show_values(values)}" if shown and values is not None else ""
+
+
+def _shown(argument: Argument) -> str:
+    return f"{argument}{_small(argument)}"
+
+
+def _typed(argument: Argument) -> str:
+    return f"{argument.name} {format_shape(argument.shape)} {argument.dtype}{_small(argument)}"
+
+
+def _nearest_first(chains: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    ranked = sorted((depth, name) for chain in chains for depth, name in enumerate(chain))
+    return tuple(dict.fromkeys(name for _, name in ranked))[:_CHAIN_KEPT]

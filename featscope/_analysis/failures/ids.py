@@ -1,0 +1,114 @@
+"""An id, index or label that is out of range."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..spelling import attr, integer
+from ..wording import position
+from .scene import Argument, Cause, Scene
+from .tracing import origin_line, trace
+
+_ID_SLOTS = ("ids", "index", "indices", "label")
+
+
+class _Range(NamedTuple):
+    """What may be looked up in one op."""
+
+    ids: Argument
+    noun: str
+    #: One size, or for `gather_nd` one for each coordinate.
+    size: int | np.ndarray
+    #: The words before and after that size, as in "the table has 477 rows".
+    owner: tuple[str, str]
+    #: Values that the op passes over.
+    exempt: tuple[int, ...] = ()
+    #: Whether some version of Paddle counts a negative value from the end.
+    wraps: bool = False
+
+
+def check_ids(scene: Scene) -> Cause | None:
+    allowed = _range(scene)
+    if allowed is None or allowed.ids.values is None or np.min(allowed.size) < 1:
+        return None
+    ids = allowed.ids.values
+    checked = ~np.isin(ids, allowed.exempt)
+    beyond = ids >= allowed.size
+    sure = checked & (beyond | (ids < (-allowed.size if allowed.wraps else 0)))
+    bad = sure if sure.any() else checked & (ids < 0)
+    if not bad.any():
+        return None
+
+    first = int(np.argmax(bad))
+    value = int(ids.flat[first])
+    size = int(np.broadcast_to(allowed.size, ids.shape).flat[first])
+    found = trace(scene, allowed.ids, first)
+    noun = allowed.noun
+    plural = "indices" if noun == "index" else f"{noun}s"
+    place = f"at position {position(found.place)} of" if found.place else "in"
+    lines = [
+        f"{noun.capitalize()} {value} {place} {found.name} is out of range: "
+        f"{str(size).join(allowed.owner)}, so valid {plural} are 0 to {size - 1}."
+    ]
+    low, high = int(ids[checked].min()), int(ids[checked].max())
+    if bad.sum() > 1:
+        lines.append(f"{bad.sum()} of {ids.size} are out of range. They run from {low} to {high}.")
+    source = scene.lineage.graph.get(found.name)
+    if source and source.kind != "input":
+        lines += filter(None, [origin_line(scene, value, found)])
+    if high == size and low >= 0:
+        seem = "seem to start" if low >= 1 else "are one too high, as when they start"
+        lines.append(f"The {plural} {seem} at 1: subtract 1 from them, or allow for {size + 1}.")
+    elif noun == "label" and value in (-1, -100, 255):
+        lines.append(f"If {value} marks what to leave out, set ignore_index={value}.")
+    return Cause(lines, [allowed.ids.name], certain=bool(sure.any()))
+
+
+def _range(scene: Scene) -> _Range | None:
+    arguments = scene.arguments
+    kind = scene.family
+    if kind == "one_hot" and arguments and not scene.attrs.get("allow_out_of_range"):
+        depth = integer(attr(scene.attrs, "depth", "num_classes"))
+        for given in arguments[1:2]:
+            depth = None if given.values is None else integer(given.values.tolist())
+        return _Range(arguments[0], "id", depth, ("there are ", " classes")) if depth else None
+    if len(arguments) < 2:
+        return None
+    if kind == "embedding":
+        ids, table = sorted(arguments[:2], key=lambda argument: not argument.is_integer)
+        if not ids.is_integer or not table.shape:
+            return None
+        # Paddle passes over the padding id before it checks, and uses -1 for "no padding id".
+        padding = integer(attr(scene.attrs, "padding_idx", default=-1))
+        exempt = () if padding is None or padding < 0 else (padding,)
+        owner = ("the table has ", " rows")
+        allowed = _Range(ids, "id", table.shape[0] or 0, owner, exempt)
+        return allowed._replace(wraps=ids.values is not None and ids.values.min(initial=0) == -1)
+
+    ids = next(iter(scene.slot(*_ID_SLOTS)), arguments[1])
+    data = next(argument for argument in arguments if argument is not ids)
+    if not ids.is_integer or not data.shape:
+        return None
+    if kind in ("cross_entropy", "nll_loss"):
+        size = _size(data, 1 if kind == "nll_loss" else scene.axis(-1))
+        ignored = integer(attr(scene.attrs, "ignore_index", default=-100))
+        if scene.attrs.get("soft_label") or ignored is None:
+            return None
+        return _Range(ids, "label", size, ("the scores have ", " classes"), (ignored,))
+    if kind in ("gather", "index_select", "take_along_axis", "index_sample", "scatter"):
+        axis = 1 if kind == "index_sample" else scene.axis(0)
+        owner = (f"axis {axis} of {data} has size ", "")
+        return _Range(ids, "index", _size(data, axis), owner, wraps=True)
+    if kind == "gather_nd" and ids.shape and 0 < (ids.shape[-1] or 0) <= len(data.shape):
+        sizes = np.array([size or 0 for size in data.shape[: ids.shape[-1]]])
+        owner = (f"that axis of {data} has size ", "")
+        return _Range(ids, "index", sizes, owner, wraps=True)
+    return None
+
+
+def _size(data: Argument, axis: int | None) -> int:
+    if axis is None or not -len(data.shape) <= axis < len(data.shape):
+        return 0
+    return data.shape[axis] or 0

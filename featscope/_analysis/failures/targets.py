@@ -1,0 +1,165 @@
+"""A target shape, written or computed, that an op cannot give its input."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from ..spelling import attr, integers
+from ..wording import listed
+from .scene import Argument, Cause, Scene, differ
+from .tracing import origin_line, trace
+
+_SHAPE_SLOTS = ("shapetensor", "shapetensorlist", "expand_shapes_tensor", "shape")
+_REPEAT_SLOTS = ("repeattimes", "expandtimes", "repeat_times_tensor", "expand_times_tensor")
+
+
+class _Target(NamedTuple):
+    sizes: list[int]
+    #: For each size that was computed: the argument that holds it, and where.
+    holders: list[tuple[Argument, int]]
+
+    def __str__(self) -> str:
+        return str(self.sizes)
+
+
+def check_target(scene: Scene) -> Cause | None:
+    kind = scene.family
+    if kind == "full":
+        target = _target(scene, _SHAPE_SLOTS, ("shape",), data=0)
+        return target and _negative(scene, target, 0, "The shape", "No size may be negative")
+    if not scene.arguments:
+        return None
+    data = scene.arguments[0]
+    # Before Paddle 2, `expand` meant what `tile` does now.
+    if kind == "tile" or (kind == "expand" and "expand_times" in scene.attrs):
+        names = ("repeat_times", "expand_times")
+        target = _target(scene, (*_REPEAT_SLOTS, *names), names)
+        return target and _negative(scene, target, 1, "The repeat count", "Each must be positive")
+    if kind in ("expand", "reshape"):
+        target = _target(scene, _SHAPE_SLOTS, ("shape",))
+        if target is None:
+            return None
+        rule = "A size must be positive, or -1"
+        return _negative(scene, target, 0, "The target shape", rule, allowed=-1) or (
+            _expand(scene, data, target) if kind == "expand" else _reshape(scene, data, target)
+        )
+    if kind == "split":
+        return _split(scene, data)
+    return None
+
+
+def _target(
+    scene: Scene, slots: tuple[str, ...], names: tuple[str, ...], data: int = 1
+) -> _Target | None:
+    """A tensor takes precedence over the attribute, which then holds only placeholders."""
+    others = scene.arguments[data:]
+    if not others:
+        sizes = integers(attr(scene.attrs, *names))
+        return _Target(sizes, []) if sizes else None
+    given = next(filter(None, (scene.slot(slot) for slot in slots)), [])
+    target = _Target([], [])
+    for argument in given:
+        if argument.values is None:
+            return None
+        target.sizes.extend(int(size) for size in argument.values.flat)
+        target.holders.extend((argument, index) for index in range(argument.values.size))
+    return target if given else None
+
+
+def _origin(scene: Scene, target: _Target, index: int) -> tuple[list[str], list[str]]:
+    """The line that says where one size came from, and the tensor that holds it."""
+    if not target.holders:
+        return [], []
+    argument, place = target.holders[index]
+    line = origin_line(scene, target.sizes[index], trace(scene, argument, place))
+    return [line] if line else [], [argument.name]
+
+
+def _negative(
+    scene: Scene, target: _Target, least: int, title: str, rule: str, allowed: int | None = None
+) -> Cause | None:
+    for index, size in enumerate(target.sizes):
+        if size < least and size != allowed:
+            lines, suspects = _origin(scene, target, index)
+            first = f"{title} {target} has {size} on axis {index}. {rule}."
+            # Paddle 3 repeats a tensor zero times, and Fluid leaves a -1 in `full` to be inferred.
+            certain = size < 0 and (scene.family != "full" or bool(target.holders))
+            return Cause([first, *lines], suspects, certain)
+    return None
+
+
+def _expand(scene: Scene, data: Argument, target: _Target) -> Cause | None:
+    added = len(target.sizes) - len(data.shape)
+    if added < 0:
+        return Cause([f"The target shape {target} has fewer axes than {data}."], [data.name])
+    for index, size in enumerate(target.sizes):
+        has = data.shape[index - added] if index >= added else 1
+        lines, suspects = _origin(scene, target, index)
+        if size == 0 or (size == -1 and index < added):
+            first = f"The target shape {target} has {size} on axis {index}, which must be positive."
+            return Cause([first, *lines], suspects, certain=False)
+        if has != 1 and differ(has, size):
+            first = (
+                f"{data} cannot expand to {target}: on axis {index - added}, {has} against {size}. "
+                "Only a size of 1 can grow."
+            )
+            origin = scene.origin(data, index - added)
+            return Cause([first, origin, *lines], [data.name, *suspects])
+    return None
+
+
+def _reshape(scene: Scene, data: Argument, target: _Target) -> Cause | None:
+    if target.sizes.count(-1) > 1:
+        lines, suspects = _origin(scene, target, target.sizes.index(-1))
+        return Cause([f"The target shape {target} may hold only one -1.", *lines], suspects)
+    # A 0 copies the input's size on that axis.
+    copied = {index for index, size in enumerate(target.sizes) if size == 0}
+    if any(index >= len(data.shape) for index in copied):
+        lines, suspects = _origin(scene, target, max(copied))
+        first = f"The 0 in the target shape {target} copies an axis that {data} does not have."
+        return Cause([first, *lines], suspects, certain=False)
+    if not all(size and size > 0 for axis, size in enumerate(data.shape) if axis not in copied):
+        return None
+    shared = prod(data.shape[axis] or 1 for axis in copied)
+    has = prod(size or 1 for size in data.shape)
+    takes = shared * prod(size for size in target.sizes if size > 0)
+    free = -1 in target.sizes
+    if shared < 1 or (has % takes == 0 if free else has == takes):
+        return None
+
+    needs = f"a multiple of {takes}" if free else str(takes)
+    lines = [f"{data} has {has} values, and the target shape {target} takes {needs}."]
+    written = [size for size in target.sizes if size > 0]
+    if free and len(target.sizes) == 2 and len(data.shape) > 2 and target.sizes[0] == -1:
+        rest = [size or 1 for size in data.shape[1:]]
+        lines.append(f"One sample has {' x '.join(map(str, rest))} = {prod(rest)}, not {takes}.")
+    odd = [axis for axis, size in enumerate(data.shape) if size not in (*written, 1)]
+    lines += dict.fromkeys(scene.origin(data, axis) for axis in odd[-2:] if axis not in copied)
+    suspects = [data.name]
+    for index, size in enumerate(target.sizes):
+        holder = target.holders and scene.lineage.graph.get(target.holders[index][0].name)
+        if holder and holder.kind != "constant" and size > 0 and size not in data.shape:
+            origin, names = _origin(scene, target, index)
+            lines += origin
+            suspects += names
+    return Cause(lines, suspects)
+
+
+def _split(scene: Scene, data: Argument) -> Cause | None:
+    axis = scene.axis()
+    if axis is None or len(scene.arguments) > 1 or not -len(data.shape) <= axis < len(data.shape):
+        return None
+    size = data.shape[axis]
+    sections = integers(attr(scene.attrs, "sections"))
+    count = (integers(attr(scene.attrs, "num")) or [0])[0]
+    if not size or size < 0:
+        return None
+    if count > 0 and size % count:
+        into = f"{count} equal parts"
+    elif not count and sections and min(sections) >= 0 and sum(sections) != size:
+        into = f"parts of {listed(map(str, sections))}, which make {sum(sections)}"
+    else:
+        return None
+    line = f"Axis {axis % len(data.shape)} of {data} has size {size}, and cannot split into {into}."
+    return Cause([line, scene.origin(data, axis)], [data.name], certain=False)

@@ -1,0 +1,80 @@
+"""input-range: an input that reaches the first weights on the wrong scale."""
+
+from __future__ import annotations
+
+from ..._model import Finding, StepFacts, Summary, Tensor
+from ..lineage import real_users
+from ..spelling import LEARNED, MOVES, family
+from ..wording import made_at, number
+from .context import Context, scale
+
+RULE = "input-range"
+
+#: Pixels that were never scaled: from 0 to at most 255, and at least this bright somewhere.
+BRIGHTEST = 64
+#: The least values in one sample for it to pass for a flattened image.
+LEAST_PIXELS = 256
+#: The typical size at which any input is too large.
+LARGE = 300.0
+
+_KEEPS_SCALE = MOVES | {"concat", "dropout", "interpolate", "pad", "pool", "slice", "getitem"}
+
+
+class InputRange:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._settled: set[str] = set()
+
+    def review(self, facts: StepFacts) -> list[Finding]:
+        context = self._context
+        found = []
+        for tensor in context.roles.inputs:
+            snapshot = facts.snapshots.get(tensor.name)
+            if snapshot is None or tensor.name in self._settled:
+                continue
+            summary = snapshot.summary
+            advice = _advice(summary)
+            layer = advice and self._first_weights(tensor)
+            if not layer:
+                continue
+            self._settled.add(tensor.name)
+            if context.is_reported(RULE, tensor.name):
+                continue
+            found.append(
+                context.report(
+                    RULE,
+                    tensor.name,
+                    facts.step,
+                    f"{context.label(tensor.name)} runs from {number(summary.min)} to "
+                    f"{number(summary.max)}, with a mean of {number(summary.mean)}, and goes into "
+                    f"{made_at(layer)} as it is.",
+                    advice,
+                )
+            )
+        return found
+
+    def _first_weights(self, tensor: Tensor) -> Tensor | None:
+        """A layer that takes the input unscaled. There is none if the model scales it itself."""
+        context = self._context
+        waiting = [tensor.name]
+        for name in waiting:
+            for user in real_users(context.graph, name):
+                kind = family(user.op)
+                if kind in LEARNED and context.roles.has_weights(user):
+                    return user
+                if kind in _KEEPS_SCALE and "float" in user.dtype and user.name not in waiting:
+                    waiting.append(user.name)
+        return None
+
+
+def _advice(summary: Summary) -> str | None:
+    shape = summary.shape
+    is_image = len(shape) == 4 and min(shape[1], shape[3]) <= 4
+    is_flat_image = len(shape) in (2, 3) and summary.size >= LEAST_PIXELS * shape[0]
+    if summary.min >= 0 and BRIGHTEST <= summary.max <= 255 and (is_image or is_flat_image):
+        return "These look like raw 0 to 255 pixels: divide by 255, and normalise as in training."
+    if is_image and summary.min >= 0 and 0.5 / 255 < summary.max <= 1.0001 / 255:
+        return "These look like pixels that were divided by 255 twice."
+    if scale(summary) >= LARGE:
+        return "Layers expect values of about 1: subtract the mean and divide by the deviation."
+    return None

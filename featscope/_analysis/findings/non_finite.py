@@ -1,0 +1,201 @@
+"""non-finite: which NaN or Inf is a cause, and which are its consequences or no fault at all."""
+
+from __future__ import annotations
+
+from ..._model import GRAD, Finding, StepFacts, Summary, Tapped, Tensor
+from ..lineage import maker, real_users, users
+from ..spelling import LEARNED, families, family
+from .births import Sighting, backward_lines, forward_lines, parameter_lines, sight
+from .context import Context
+
+RULE = "non-finite"
+
+#: The whole arrays that are searched in one step. In the forward pass the first one is the birth.
+_FORWARD_LOOKS = 4
+_BACKWARD_LOOKS = 64
+
+#: Ops whose -inf is an accident. Any other -inf was put there, as a mask.
+_OVERFLOWS = LEARNED | families("cast divide log log10 log1p log2 logit pow reciprocal")
+#: Ops that give a finite result where they are given -inf on purpose.
+_ABSORBS = families("argmax exp logsumexp max maximum pool sigmoid softmax topk")
+#: Ops that exist to test for a value or to replace it.
+_REPLACES = families(
+    "clip equal fmax fmin isfinite isinf isnan masked_fill nan_to_num not_equal shape where"
+)
+
+
+class NonFinite:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._step = -1
+        #: This step's tensors that are not finite, with what was seen in those that were searched.
+        self._bad: dict[str, Sighting | None] = {}
+        self._looks = {True: 0, False: 0}
+        #: Tensors that held only -inf when last searched. A mask is not searched at every step.
+        self._negative: set[str] = set()
+        self._sick_step = -1
+        self._reviewed_step = -1
+        self._was_sick = False
+        self._trains = False
+
+    def see(self, facts: StepFacts, tensor: Tensor, summary: Summary, tapped: Tapped) -> None:
+        if self._step != facts.step:
+            self._step, self._bad = facts.step, {}
+            again = self._sick_step == self._reviewed_step >= 0
+            self._looks = {True: 0 if again else _BACKWARD_LOOKS, False: _FORWARD_LOOKS}
+        name = tensor.name
+        self._bad[name] = None
+        if name in self._negative and not summary.nans:
+            return
+        backward = tensor.kind in ("gradient", "parameter")
+        if self._looks[backward] > 0 and tapped.data is not None:
+            seen = self._bad[name] = sight(tapped, tensor, summary)
+            if seen.only_negative and not backward:
+                self._negative.add(name)
+                return
+            self._looks[backward] -= 1
+        self._negative.discard(name)
+
+    def is_sick(self, facts: StepFacts) -> bool:
+        return self._sick_step == facts.step
+
+    def review(self, facts: StepFacts, *, emptied: bool) -> list[Finding]:
+        """`emptied` says that a bad shape in this step already explains any NaN."""
+        context, casebook = self._context, self._context.casebook
+        if self._reviewed_step != facts.step:
+            self._was_sick = self._sick_step == self._reviewed_step >= 0
+            self._reviewed_step = facts.step
+        self._trains |= facts.trained
+        already_sick = self.is_sick(facts)
+        name = self._birth(facts) if self._step == facts.step else None
+        if name is None:
+            casebook.poisoned.discard(context.prefix)
+            return []
+        self._sick_step = facts.step
+        tensor = context.graph[name]
+        spoiled = bool(casebook.poisoned)
+        if self._trains:
+            casebook.poisoned.add(context.prefix)
+        if already_sick or emptied or context.is_reported(RULE, name):
+            return []
+        if tensor.kind != "input" and (spoiled or self._blames_old_parameters(facts, tensor)):
+            return []
+
+        if tensor.kind == "gradient":
+            lines = backward_lines(context, facts, tensor, self._bad)
+        elif tensor.kind == "parameter":
+            lines = parameter_lines(context, facts, tensor, self._bad, trains=self._trains)
+        else:
+            lines = forward_lines(context, facts, tensor, self._bad, trains=self._trains)
+        for rule in ("exploding", "input-range"):
+            if rule in casebook.first:
+                lines.append(f"See first the {rule} finding at step {casebook.first[rule].step}.")
+        return [context.report(RULE, name, facts.step, *lines)]
+
+    def _blames_old_parameters(self, facts: StepFacts, tensor: Tensor) -> bool:
+        """Whether an earlier fault can have reached here through parameters or their statistics."""
+        context = self._context
+        if not {RULE, "bad-shape"} & context.casebook.first.keys() or tensor.kind == "gradient":
+            return False
+        call = facts.births.get(tensor.name)
+        sources = [operand.name for operand in call.inputs] if call else tensor.inputs
+        kinds = {context.graph[name].kind for name in sources if name in context.graph}
+        return tensor.kind == "parameter" or "parameter" in kinds
+
+    def _birth(self, facts: StepFacts) -> str | None:
+        context = self._context
+        graph = context.graph
+        by_kind: dict[str, list[str]] = {"parameter": [], "gradient": [], "forward": []}
+        for name in context.in_order(self._bad):
+            by_kind.get(graph[name].kind, by_kind["forward"]).append(name)
+
+        for name in by_kind["parameter"]:
+            seen = self._bad[name]
+            if graph[name].attrs.get("trainable", True) or (seen and seen.nans):
+                return name
+        faults = (name for name in by_kind["forward"] if self._is_fault(facts, name))
+        first = next(faults, None)
+        if first and graph[first].in_loop:
+            # A later op's NaN in one pass reaches every op in the next.
+            looped = [first, *(name for name in faults if graph[name].in_loop)]
+            return min(looped, key=lambda name: _first_bad_pass(facts, name))
+        if first:
+            return first
+        # Loss scaling overflows on purpose now and then, and skips that update.
+        if by_kind["gradient"] and facts.loss_scale is None:
+            return max(by_kind["gradient"], key=self._backward_rank)
+        return None
+
+    def _backward_rank(self, name: str) -> tuple[int, bool]:
+        """Higher for a gradient that the backward pass computes earlier."""
+        context = self._context
+        order = context.roles.order
+        forward = name[: -len(GRAD)]
+        if forward not in order:
+            return -1, False
+        if context.graph[forward].kind != "parameter":
+            return order[forward], True
+        return min(
+            (order[user.name] for user in users(context.graph, forward)), default=0
+        ) - 1, False
+
+    def _is_fault(self, facts: StepFacts, name: str) -> bool:
+        graph = self._context.graph
+        tensor = graph[name]
+        summary = facts.snapshots[name].summary
+        if tensor.op == "backward" and facts.loss_scale is not None and not summary.nans:
+            return False
+        if self._is_replaced(facts, name):
+            return False
+        if name not in self._negative or summary.shape in ((), (1,)):
+            return tensor.kind != "constant" or bool(summary.nans)
+        call = facts.births.get(name)
+        made = maker(graph, tensor)
+        if call is None and any(source in self._bad for source in made.inputs):
+            return False
+        accident = family(call.op if call else made.op) in _OVERFLOWS
+        if tensor.kind == "input":
+            accident = any(family(user.op) in LEARNED for user in real_users(graph, name))
+        return accident and not self._is_absorbed(facts, name)
+
+    def _is_replaced(self, facts: StepFacts, name: str) -> bool:
+        """Whether the model expects such values, as in `where(isnan(x), 0, x)`."""
+        graph = self._context.graph
+        waiting = [name]
+        for current in waiting:
+            next_ops = real_users(graph, current)
+            if not next_ops:
+                return False
+            for user in next_ops:
+                if family(user.op) in _REPLACES and user.name not in self._bad:
+                    continue
+                if family(user.op) not in ("add", "subtract", "square", "abs", "cast", "scale"):
+                    return False
+                if user.name not in waiting:
+                    waiting.append(user.name)
+        return True
+
+    def _is_absorbed(self, facts: StepFacts, name: str) -> bool:
+        """Whether every path from this -inf ends in a finite value, before it meets any weights."""
+        graph = self._context.graph
+        waiting = [name]
+        for current in waiting:
+            next_ops = real_users(graph, current)
+            if not next_ops:
+                return False
+            for user in next_ops:
+                if user.name in self._bad:
+                    if user.name not in self._negative:
+                        return False
+                elif user.name in facts.snapshots or family(user.op) in _ABSORBS | _REPLACES:
+                    continue
+                if family(user.op) in LEARNED:
+                    return False
+                if user.name not in waiting:
+                    waiting.append(user.name)
+        return True
+
+
+def _first_bad_pass(facts: StepFacts, name: str) -> int:
+    passes = [one.summary for one in facts.snapshots[name].iterations]
+    return next((index for index, one in enumerate(passes) if one.nans or one.infs), 0)

@@ -1,0 +1,41 @@
+"""Numbers and lists as a sentence needs them."""
+
+from __future__ import annotations
+
+from typing import Iterable, Sequence
+
+from .._model import OpCall, Tensor
+
+
+def number(value: float) -> str:
+    """Three digits, or more where that avoids an exponent."""
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(words: Iterable[str], limit: int = 6) -> str:
+    """As "a, b and c", or "a, b and 7 more"."""
+    items = list(words)
+    if len(items) > limit:
+        items[limit - 1 :] = [f"{len(items) - limit + 1} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def arrows(items: Sequence[object], limit: int = 12) -> str:
+    """As "a -> b -> c", without the middle of a long run."""
+    words = [str(item) for item in items]
+    if len(words) > limit:
+        words[1 : 2 - limit] = ["..."]
+    return " -> ".join(words)
+
+
+def made_at(maker: Tensor | OpCall) -> str:
+    """As "conv2d at train.py:41"."""
+    return f"{maker.op} at {maker.source}" if maker.source else maker.op
+
+
+def position(index: Iterable[int]) -> str:
+    return str([int(place) for place in index])
