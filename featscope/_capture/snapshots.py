@@ -69,9 +69,12 @@ def bytes_kept(snapshot: SnapshotData) -> int:
 
 def join(tapped: Tapped, tensor: Tensor) -> Tapped:
     """Give the devices' parts their whole, joined along the axis that the batch was split on."""
-    parts = tapped.parts
+    if not tapped.parts:
+        return tapped._replace(iterations=tuple(join(one, tensor) for one in tapped.iterations))
+    # A device that got no data says nothing about the axes.
+    parts = [part for part in tapped.parts if 0 not in part.shape] or [tapped.parts[0]]
     if tensor.kind == "parameter" or len(parts) == 1 or any(p.data is None for p in parts):
-        return parts[0]._replace(parts=parts)
+        return parts[0]._replace(parts=tapped.parts)
     arrays = [np.atleast_1d(part.data) for part in parts]
     sizes = zip(*(array.shape for array in arrays))
     uneven = [axis for axis, lengths in enumerate(sizes) if len(set(lengths)) > 1]
@@ -83,4 +86,4 @@ def join(tapped: Tapped, tensor: Tensor) -> Tapped:
         whole = np.concatenate(arrays, axis)
     lods = [part.lod for part in parts if part.lod]
     lod = tuple(sum(level, ()) for level in zip(*lods)) if len(lods) == len(parts) else None
-    return Tapped(whole, parts[0].dtype, whole.shape, lod, parts=parts)
+    return Tapped(whole, parts[0].dtype, whole.shape, lod, parts=tapped.parts)

@@ -86,7 +86,7 @@ class Step:
     def add(self, name: str, tapped: Tapped) -> Summary:
         stream = self._stream
         tensor = stream.graph[name]
-        if tapped.parts:
+        if tapped.parts or tapped.iterations:
             tapped = join(tapped, tensor)
         snapshot = self.facts.snapshots[name] = take(tapped, tensor, stream.samples)
         self._unpublished = True

@@ -89,7 +89,11 @@ def _watched_run(call: Call) -> Any:
         with watcher.recorder.guard():
             given = call.arguments.get("program")
             program = default_program() if given is None else program_of(given)
-            if program is None or not watcher.covers(call.executor, given, program):
+            if not watcher.covers(call.executor, given, program):
+                continue
+            if program is None:
+                note = f"A {type(given).__name__} with no Program in it ran, and was not recorded."
+                watcher.recorder.note(f"{note} Build it from a Program to watch it.", warn=True)
                 continue
             model = model or _model_of(program)
             watched = watcher.watch(program, model) if model.is_step else None
