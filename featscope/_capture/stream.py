@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from dataclasses import replace
@@ -25,7 +26,7 @@ class Stream:
         self.namer = namer
         self.graph = graph
         self.samples = watch.options.samples
-        self.monitor = Monitor(graph, prefix)
+        self.monitor = Monitor(graph, prefix, watch.casebook)
         self.open_step: Step | None = None
         self.steps_begun = 0
         self.steps_recorded = 0
@@ -36,6 +37,7 @@ class Stream:
         self._recorded: set[str] = set()
         self._stored_skipped: dict[str, str] = {}
         self._stored_revision = -1
+        self._cell: int | None = None
 
     def wants(self, name: str) -> bool:
         selection = self.watch.selection
@@ -58,6 +60,12 @@ class Stream:
         self.open_step = Step(self, self.steps_begun)
         self.steps_begun += 1
         return self.open_step
+
+    def changed_cell(self) -> bool:
+        """Whether another notebook cell is running than when this was last asked."""
+        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+        before, self._cell = self._cell, getattr(shell, "execution_count", None)
+        return before != self._cell
 
     def store_description(self, facts: StepFacts | None = None) -> None:
         """Write the graph and the skipped tensors, if they changed."""
@@ -114,6 +122,8 @@ class Step:
         if self._close() and self.recorded:
             if self.facts.seconds is None:
                 self.facts.seconds = time.perf_counter() - self._started
+            if self._stream.changed_cell():
+                self.facts.waited = None  # That was the user's time, and not the reader's.
             self._review()
             self._write(keep=self._fit_budget())
             self._stream.steps_recorded += 1

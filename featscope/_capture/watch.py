@@ -12,6 +12,7 @@ from types import TracebackType
 from typing import Any, Callable, Iterator
 
 from .. import _engines
+from .._analysis import Casebook
 from .._engines.protocol import Grads, Namer
 from .._model import Failure, FeatscopeError, FeatscopeWarning, Finding, Graph, printable
 from .._recording import Reader
@@ -34,6 +35,7 @@ class Watch:
         self.options = options
         self.selection = options.selection
         self.announce: Callable[[Failure], None] = print_failure
+        self.casebook = Casebook()
         self.failed = False
         self.lock = threading.RLock()
         self._streams: list[Stream] = []
