@@ -193,7 +193,7 @@ def _check_pixels(subject: str, height: int, width: int) -> None:
 
 def _decode(path: Path, grey: bool) -> Any:
     """The upright image in Pillow's mode RGB or L, or in mode F, from 0 to 1, if it is deeper."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     path = path.expanduser()
     if not os.path.isfile(path):
@@ -215,7 +215,7 @@ def _decode(path: Path, grey: bool) -> Any:
         raise FeatscopeError(
             f'"{path}" is over the limit of {MAX_PIXELS:,} pixels. Use a smaller one.'
         ) from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise FeatscopeError(
             f'"{path}" is not an image in one of these formats: {", ".join(_FORMATS)}.'
         ) from None

@@ -1,0 +1,108 @@
+"""Checking and loading a .pdmodel or __model__ graph."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from ..._model import FeatscopeError
+from .graph_file import GraphFile
+from .runtime import first_line, internal, version
+from .weights import DTYPES, Weight
+
+_DENSE_TENSOR = 7
+_NO_VARIABLE = ("@EMPTY@", "")
+
+
+def load_fluid(path: Path) -> GraphFile:
+    """Paddle follows a graph's references unchecked, so they are checked here first."""
+    data = path.read_bytes()
+    blocks = _parse(path, data).blocks
+    fault = _find_fault(blocks)
+    if fault:
+        raise FeatscopeError(f'The graph in "{path}" is damaged: {fault}. Export or copy it again.')
+    ops = [op for block in blocks for op in block.ops]
+    known = internal("framework").OpProtoHolder.instance().op_proto_map
+    unknown = sorted(
+        {op.type for op in ops if op.type.partition("_grad")[0] not in known} - {*known}
+    )
+    if unknown:
+        raise FeatscopeError(
+            f'"{path}" uses ops that Paddle {version()} does not have: {", ".join(unknown[:8])}. '
+            "Use the Paddle version that exported it, or load its custom ops first."
+        )
+    try:
+        program = internal("framework").Program.parse_from_string(data)
+    except Exception as error:
+        raise FeatscopeError(
+            f'Paddle {version()} cannot load the graph in "{path}": {first_line(error)}.'
+        ) from error
+    fetched = [name for op in blocks[0].ops if op.type == "fetch" for name in _names(op.inputs)]
+    return GraphFile(
+        program,
+        inputs=[name for op in ops if op.type == "feed" for name in _names(op.outputs)],
+        outputs={name: program.global_block().vars.get(name) for name in fetched},
+        weights=_weights(blocks),
+    )
+
+
+def _parse(path: Path, data: bytes) -> Any:
+    from google.protobuf.message import DecodeError
+
+    program = internal("proto.framework_pb2").ProgramDesc()
+    try:
+        program.ParseFromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        program.Clear()
+    if not program.blocks:
+        raise FeatscopeError(
+            f'"{path}" is not a Paddle graph, or it is truncated. Copy or export it again.'
+        )
+    if not program.IsInitialized():
+        raise FeatscopeError(
+            f'The graph in "{path}" is damaged, or comes from a Paddle newer than {version()}. '
+            "Use the Paddle version that exported it."
+        )
+    return program
+
+
+def _names(slots: Any) -> list[str]:
+    return [name for slot in slots for name in slot.arguments]
+
+
+def _find_fault(blocks: Any) -> str | None:
+    if not blocks[0].ops:
+        return "it has no ops"
+    variables = {variable.name for block in blocks for variable in block.vars}
+    if not all(isinstance(name, str) for name in variables):
+        return "the name of a variable is not text"
+    for index, block in enumerate(blocks):
+        if block.idx != index or not (-1 if index == 0 else 0) <= block.parent_idx < index:
+            return f"block {index} is out of place"
+        for op in block.ops:
+            if not isinstance(op.type, str):
+                return "the name of an op is not text"
+            for name in _names(op.inputs):
+                if name not in variables and name not in _NO_VARIABLE:
+                    return f"the op {op.type} reads {name}, which is not declared"
+            for attr in op.attrs:
+                inner = [attr.block_idx] if attr.HasField("block_idx") else attr.blocks_idx
+                if not all(index < other < len(blocks) for other in inner):
+                    return f"the op {op.type} runs a block that is not there"
+    return None
+
+
+def _weights(blocks: Any) -> list[Weight]:
+    ops = [op for block in blocks for op in block.ops]
+    quantised = {name for op in ops if "quant" in op.type for name in _names(op.inputs)}
+    quantised.update(name for op in ops if "quant" in op.type for name in _names(op.outputs))
+    weights: dict[str, Weight] = {}
+    for variable in (variable for block in blocks for variable in block.vars):
+        kind, name = variable.type, variable.name
+        if variable.persistable and kind.type == _DENSE_TENSOR:
+            tensor = (
+                kind.dense_tensor if hasattr(kind, "dense_tensor") else kind.lod_tensor
+            ).tensor
+            dtype = DTYPES.get(tensor.data_type, "")
+            weights.setdefault(name, Weight(name, tuple(tensor.dims), dtype, name not in quantised))
+    return list(weights.values())

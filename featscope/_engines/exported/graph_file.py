@@ -1,0 +1,15 @@
+"""What a graph file holds, in either format."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .weights import Weight
+
+
+class GraphFile(NamedTuple):
+    program: Any
+    #: By the names that a Predictor gives them. Each output leads to its Variable or Value.
+    inputs: list[str]
+    outputs: dict[str, Any]
+    weights: list[Weight]

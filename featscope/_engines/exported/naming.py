@@ -1,0 +1,177 @@
+"""Two ways to name what a Predictor computes: after its files, or after its own ops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Mapping, Sequence, cast
+
+import numpy as np
+
+from ..._model import Graph, Tapped, Tensor
+from .export import Export
+from .listener import Heard, Slot
+from .pairing import pair
+
+_FROM_FILES = "featscope.fetch(path, inputs) gives it from the exported files"
+_FUSED = (
+    f"the Predictor's optimiser fused or folded it away. {_FROM_FILES}, and "
+    "config.switch_ir_optim(False) keeps more"
+)
+_IN_LOOP = f"the Predictor's hooks do not show it inside a loop or branch. {_FROM_FILES}"
+_NOT_RUN = "its loop or branch did not run"
+_UNKNOWN = f"no tensor of the Predictor has its values: it was fused away or differs. {_FROM_FILES}"
+PERMUTED = "oneDNN holds it in another order, which cannot be undone inside a loop or branch"
+
+# One input can make two tensors equal by chance. A second, different one tells them apart.
+_TELLING_INPUTS = 2
+
+
+class FilesDisagree(Exception):
+    """The files do not compute what the Predictor does."""
+
+
+def copied(heard: Heard) -> dict[Slot, list[Tapped]]:
+    return {
+        slot: cast("list[Tapped]", passes)
+        for slot, passes in heard.outputs.items()
+        if all(tapped is not None for tapped in passes)
+    }
+
+
+class FileNames:
+    """The names that `fetch(path)` gives, so that a Predictor's run can be compared with it."""
+
+    def __init__(self, export: Export) -> None:
+        self.export = export
+        self.graph = export.graph
+        self.names: dict[Slot, str] = {}
+        self.skipped: dict[str, str] = {}
+        self.parameters: dict[str, Tapped] = {}
+        self.differing: list[str] = []
+        self._candidates: dict[Slot, list[str]] = {}
+        self._seen: set[Slot] = set()
+        self._checked: Mapping[str, Tapped] | None = None
+        self._telling = 0
+        self._learning = True
+
+    def expect(self, feed: Mapping[str, Tapped]) -> None:
+        """Before a run: decide whether its names are to be checked against the files."""
+        is_new = self._checked is None or not _same(self._checked, feed)
+        self._learning = self._learning or (is_new and self._telling < _TELLING_INPUTS)
+
+    def needs(self, slot: Slot) -> bool:
+        """Whether `learn` has to see this output's values, selected or not."""
+        return self._learning or slot not in self._seen
+
+    def learn(self, heard: Heard, feed: Mapping[str, Tapped]) -> None:
+        if not self._learning and self._seen.issuperset(heard.outputs):
+            return
+        computed = self.export.compute(feed)
+        found = {s: passes for s, passes in copied(heard).items() if self.needs(s)}
+        settled = {slot: name for slot, name in self.names.items() if slot not in found}
+        claimed = set(settled.values())
+        free = {name: tapped for name, tapped in computed.items() if name not in claimed}
+        pairing = pair(found, free, self.graph, self.export.outputs, self._candidates)
+        if pairing is None and self._checked is None:
+            raise FilesDisagree
+        self.names = {**settled, **(pairing.names if pairing else {})}
+        self._candidates.update(pairing.candidates if pairing else {})
+        self.differing = pairing.differing if pairing else list(self.export.outputs.values())
+        self._seen.update(heard.outputs)
+        self._telling += self._learning and _is_telling(feed)
+        self._checked, self._learning = feed, False
+        self.parameters = {n: t for n, t in computed.items() if self.graph[n].kind == "parameter"}
+        self._list_skipped(computed, bool(heard.permuted))
+
+    def _list_skipped(self, computed: Mapping[str, Tapped], permuted: bool) -> None:
+        named = {*self.names.values(), *self.parameters}
+        self.skipped = dict(self.export.model.skipped)
+        for tensor in self.graph:
+            if tensor.name in named or tensor.kind == "input" or tensor.name in self.skipped:
+                continue
+            if tensor.name not in computed:
+                reason = _NOT_RUN
+            elif tensor.in_loop:
+                reason = (
+                    f"it was fused away, or {PERMUTED}. {_FROM_FILES}" if permuted else _IN_LOOP
+                )
+            else:
+                reason = _UNKNOWN if self.differing else _FUSED
+            self.skipped[tensor.name] = reason
+
+
+def _same(one: Mapping[str, Tapped], other: Mapping[str, Tapped]) -> bool:
+    return one.keys() == other.keys() and all(
+        np.array_equal(one[name].data, other[name].data) for name in one
+    )
+
+
+def _is_telling(feed: Mapping[str, Tapped]) -> bool:
+    """False for the zeros or ones of a warm-up run, on which many tensors are equal."""
+    largest = max((tapped.data for tapped in feed.values()), key=np.size, default=np.empty(0))
+    return largest.size <= 1 or bool((largest != largest.flat[0]).any())
+
+
+class OwnNames:
+    """For a Predictor whose files are not known: its variables, or else its ops, counted."""
+
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self.names: dict[Slot, str] = {}
+        self.skipped: dict[str, str] = {}
+        self.parameters: dict[str, Tapped] = {}
+        self._seen: set[Slot] = set()
+        self._counts: Counter[str] = Counter()
+
+    def expect(self, feed: Mapping[str, Tapped]) -> None:
+        for name, tapped in feed.items():
+            if name not in self.graph:
+                self.graph.add(Tensor(name, "input", "feed", (), tapped.shape, tapped.dtype))
+
+    def needs(self, slot: Slot) -> bool:
+        return slot not in self._seen
+
+    def learn(self, heard: Heard, feed: Mapping[str, Tapped]) -> None:
+        writes = Counter(slot.variable for slot in heard.outputs)
+        batch = next((tapped.shape[:1] for tapped in feed.values()), ())
+        for slot, passes in heard.outputs.items():
+            if slot in self._seen:
+                continue
+            self._seen.add(slot)
+            last = passes[-1]
+            if last and _is_side_output(slot, last.shape):
+                continue
+            is_own = writes[slot.variable] == 1 and "_inner_var_" not in slot.variable
+            name = self.names[slot] = slot.variable if is_own else self._count(slot, writes)
+            if slot in heard.permuted:
+                self.skipped[name] = PERMUTED
+            self.graph.add(
+                Tensor(
+                    name,
+                    "activation",
+                    slot.op_type,
+                    self._known(heard.reads[slot]),
+                    last.shape if last else None,
+                    last.dtype if last else "",
+                    batch_axis=0 if last and last.shape[:1] == batch else None,
+                    in_loop=len(passes) > 1,
+                )
+            )
+
+    def _count(self, slot: Slot, variables: Mapping[str, int]) -> str:
+        op = slot.op_type.rstrip("_")
+        while True:
+            name = f"{op}_{self._counts[op]}"
+            self._counts[op] += 1
+            if name not in self.graph and name not in variables:
+                return name
+
+    def _known(self, reads: Sequence[Slot | str]) -> tuple[str, ...]:
+        names = (self.names.get(read) if isinstance(read, Slot) else read for read in reads)
+        return tuple(name for name in names if name and name in self.graph)
+
+
+def _is_side_output(slot: Slot, shape: tuple[int, ...]) -> bool:
+    """Batch norm passes its statistics through, and a reshape writes a shape with no data."""
+    op = slot.op_type
+    return ("batch_norm" in op and len(shape) <= 1) or (op.endswith("2") and shape[:1] == (0,))

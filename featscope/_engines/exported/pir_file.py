@@ -1,0 +1,90 @@
+"""Checking and loading a .json graph."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ..._model import FeatscopeError
+from .files import EXPORT_ADVICE
+from .graph_file import GraphFile
+from .runtime import first_line, internal, version
+from .weights import Weight
+
+_MAX_DEPTH = 64
+
+
+class _Fault(Exception):
+    pass
+
+
+def load_pir(path: Path) -> GraphFile:
+    """Paddle follows a graph's references unchecked, so they are checked here first."""
+    import paddle
+
+    _check(path)
+    program = paddle.pir.Program()
+    try:
+        internal("core").deserialize_pir_program(str(path), program)
+    except Exception as error:
+        raise FeatscopeError(
+            f'Paddle {version()} cannot load the graph in "{path}": {first_line(error)}. '
+            "It is damaged, or needs the Paddle version that exported it."
+        ) from error
+    inputs, outputs, weights = [], {}, {}
+    for op in program.global_block().ops:
+        if op.name() == "pd_op.fetch":
+            outputs[op.attrs()["name"]] = op.operand_source(0)
+        elif op.name() in ("builtin.parameter", "pd_op.data", "pd_op.feed"):
+            value = op.result(0)
+            if value.persistable:
+                weights[value.name] = Weight(
+                    value.name, tuple(value.shape), value.dtype.name.lower()
+                )
+            else:
+                inputs.append(op.attrs().get("name", ""))
+    return GraphFile(program, inputs, outputs, list(weights.values()))
+
+
+def _check(path: Path) -> None:
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise FeatscopeError(
+            f'The graph in "{path}" is truncated or damaged: {error}. Copy or download it again.'
+        ) from None
+    try:
+        if document["base_code"]["magic"] != "pir":
+            raise FeatscopeError(f'"{path}" is JSON, but not a Paddle program. {EXPORT_ADVICE}')
+        ((block,),) = [region["blocks"] for region in document["program"]["regions"]]
+        if not block["ops"]:
+            raise _Fault("it has no ops")
+        _check_block(block, {0}, 0)  # 0 stands for an optional operand that was left out.
+    except (_Fault, LookupError, TypeError, ValueError, AttributeError) as error:
+        fault = error if isinstance(error, _Fault) else "it lacks parts that every program has"
+        raise FeatscopeError(
+            f'The graph in "{path}" is damaged: {fault}. Export or copy it again.'
+        ) from None
+
+
+def _check_block(block: Any, outer: set[int], depth: int) -> None:
+    if depth > _MAX_DEPTH:
+        raise _Fault(f"its blocks nest deeper than {_MAX_DEPTH}")
+    defined = outer | {argument["#"] for argument in block["args"]}
+    for op in block["ops"]:
+        name = op["#"].rpartition(".")[2]
+        is_parameter = op["#"] == "p"
+        if is_parameter and not isinstance(op["A"][3], str):
+            raise _Fault("a parameter has no name")
+        if not is_parameter and not all(attr["N"] and attr["AT"]["#"] for attr in op["A"]):
+            raise _Fault(f"the op {name} has an attribute with no name or type")
+        if any(operand["%"] not in defined for operand in ([] if is_parameter else op["I"])):
+            raise _Fault(f"the op {name} reads a value that no op before it computes")
+        for region in op.get("regions", ()):
+            for inner in region["blocks"]:
+                _check_block(inner, defined, depth + 1)
+        for result in [op["O"]] if is_parameter else op["O"]:
+            if not result["TT"]["#"]:
+                raise _Fault(f"the op {name} has a result with no type")
+            defined.add(result["%"])

@@ -1,0 +1,87 @@
+"""`fetch` on a Predictor: one run of it, after which it is as it was."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager, suppress
+from typing import Any, Iterator, Mapping
+
+import numpy as np
+
+from ..._inputs import match_inputs
+from ..._model import FeatscopeError, Tapped, Tensor
+from ..patching import unwatched
+from ..protocol import Grads, Recorder
+from .export import Export
+from .origin import export_of
+from .predictors import inputs_of, perform
+from .watched import Watched
+
+
+def require_export(predictor: Any, purpose: str) -> Export:
+    export = export_of(predictor)
+    if export is None:
+        raise FeatscopeError(
+            f"{purpose} the model's graph, and this Predictor's exported files were not found: it "
+            "was loaded from memory, or they have moved. Give the path of the files instead."
+        )
+    return export
+
+
+def fetch_predictor(recorder: Recorder, predictor: Any, inputs: Any, grads: Grads) -> None:
+    export = require_export(predictor, "Gradients need") if grads else export_of(predictor)
+    before = inputs_of(predictor)
+    names = predictor.get_input_names()
+    if export:
+        declared = [tensor for tensor in export.graph if tensor.kind == "input"]
+    else:
+        dtypes = {name: tapped.dtype for name, tapped in before.items()}
+        declared = [Tensor(name, "input", "feed", dtype=dtypes.get(name, "")) for name in names]
+    feed = match_inputs(declared, inputs, recorder.note)
+    missing = [tensor.name for tensor in declared if tensor.name not in feed]
+    if export and (grads or missing):
+        need = "computes no gradients" if grads else "runs only with all of its inputs"
+        recorder.note(f"A Predictor {need}, so its exported files were run in its place.")
+        export.fetch(recorder, feed, grads)
+        return
+    if missing:
+        raise FeatscopeError(f"The Predictor also needs the inputs {', '.join(missing)}.")
+    if export:
+        recorder.check(export.graph, export.model.names_of)
+    given = {tensor.name: _tapped(feed[tensor.name], tensor) for tensor in declared}
+    with unwatched(), _restoring(predictor, before):
+        _set_inputs(predictor, given)
+        perform(predictor, predictor.run, None, [Watched(recorder, export, names)])
+
+
+def _tapped(value: Any, tensor: Tensor) -> Tapped:
+    array = np.array(value)
+    if array.dtype == np.float64 and not tensor.dtype:
+        array = array.astype(np.float32)  # Nothing declares the dtype, and few models are float64.
+    levels: list[list[int]] = getattr(value, "recursive_sequence_lengths", list)()
+    return Tapped(array, array.dtype.name, array.shape, tuple(map(tuple, levels)) or None)
+
+
+def _set_inputs(predictor: Any, feed: Mapping[str, Tapped]) -> None:
+    for name, tapped in feed.items():
+        handle = predictor.get_input_handle(name)
+        handle.copy_from_cpu(tapped.data)
+        handle.set_lod([[0, *np.cumsum(level).tolist()] for level in tapped.lod or ()])
+
+
+@contextmanager
+def _restoring(predictor: Any, before: Mapping[str, Tapped]) -> Iterator[None]:
+    """Put back the handles and the random state. A clone cannot stand in for the Predictor,
+    because on Paddle 3.3 dropping the clone of a .pdmodel breaks the original."""
+    import paddle
+
+    outputs = [predictor.get_output_handle(name) for name in predictor.get_output_names()]
+    had_run = any(handle.shape() != [0] for handle in outputs)
+    random_state = paddle.get_rng_state()
+    try:
+        yield
+    finally:
+        _set_inputs(predictor, before)
+        if had_run and len(before) == len(predictor.get_input_names()):
+            with suppress(Exception):  # The user's own last run may have failed too.
+                predictor.run()
+        paddle.set_rng_state(random_state)
