@@ -1,0 +1,53 @@
+"""An outline as the Graph that the rest of featscope knows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Mapping
+
+from ..._model import Graph, Tensor
+from .batch_axes import batch_axes
+from .inference import infer_shapes
+from .outline import Outline, Site
+
+
+def graph_of(outline: Outline) -> Graph:
+    ops = outline.listing.walk()
+    updated = {name for op in ops if op.is_update for _, name in op.outputs}
+    axes = batch_axes(outline)
+    return Graph(_tensor(site, axes[name], updated) for name, site in outline.sites.items())
+
+
+def with_shapes(graph: Graph, outline: Outline, given: Mapping[str, tuple[int, ...]]) -> Graph:
+    """The graph for these input shapes. Past an op that they do not fit, no size is known."""
+    shapes = infer_shapes(outline, given)
+
+    def resized(tensor: Tensor) -> Tensor:
+        unknown = (None,) * len(tensor.shape or ())
+        return replace(tensor, shape=shapes.get(tensor.gradient_of or tensor.name, unknown))
+
+    return Graph(map(resized, graph))
+
+
+def _tensor(site: Site, batch_axis: int | None, updated: set[str]) -> Tensor:
+    variable, op = site.variable, site.op
+    attrs: dict[str, Any] = op.attrs if op and site.kind != "gradient" else {}
+    if site.kind == "input":
+        attrs = {"need_check_feed": variable.checked}
+    elif site.kind == "parameter" and updated:
+        attrs = {"trainable": variable.name in updated}
+    source, code = op.location if op else (None, "")
+    return Tensor(
+        site.name,
+        site.kind,
+        op.type if op else "feed" if site.kind == "input" else "parameter",
+        tuple(each.name for each in site.sources),
+        variable.shape,
+        variable.dtype,
+        source,
+        code,
+        op.path if op else "",
+        batch_axis=batch_axis,
+        in_loop=site.in_loop,
+        attrs=attrs,
+    )

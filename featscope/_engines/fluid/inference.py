@@ -1,0 +1,87 @@
+"""Shapes from Paddle's own inference, with no kernel."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping, Sequence
+
+from ..._model import Shape
+from .folding import Integers
+from .framework import fluid
+from .listing import Op
+from .outline import Outline, Site
+
+# Given a whole input, these know their output's size, so a -1 from them is a real -1.
+_WINDOWS = ("conv", "depthwise_conv", "pool", "max_pool", "unfold")
+
+
+def infer_shapes(outline: Outline, given: Mapping[str, Sequence[int | None]]) -> dict[str, Shape]:
+    """The shape of each forward tensor for these input shapes.
+
+    An op that Paddle rejects, and all that follows it or an empty tensor, is left out.
+    """
+    desc = fluid().core.ProgramDesc(outline.listing.desc)
+    shapes: dict[str, Shape] = {}
+    for site in outline.sites.values():
+        if site.kind in ("input", "parameter"):
+            shapes[site.name] = tuple(given.get(site.name, site.variable.shape or ()))
+            if site.name in given:
+                _set_shape(desc.block(0), site, shapes[site.name])
+
+    integers = Integers()
+    for op, sites in outline.made_by.items():
+        if sites[0].kind in ("input", "gradient"):
+            continue
+        block = desc.block(op.block)
+        operands = outline.operands.get(op, {})
+        if not all(_is_sound(shapes.get(site.name)) for site in operands.values()):
+            continue
+        if op.type == "while" or op.type == "conditional_block":
+            # The last pass or the branch taken is not known, so only sizes that all agree on are.
+            for site in sites:
+                options = [shapes.get(source.name) for source in site.sources]
+                if all(map(_is_sound, options)):
+                    shapes[site.name] = _agreed([shape or () for shape in options])
+                    _set_shape(block, site, shapes[site.name])
+                integers.forget(site.variable.name)
+            continue
+        known = {name: shapes[site.name] for name, site in operands.items()}
+        if op.body is None and not _infer(op, block, integers):
+            continue
+        whole = all(None not in shape for shape in known.values())
+        signed = whole and op.type.startswith(_WINDOWS) and _has_plain_window(op)
+        for site in sites:
+            sizes = block.find_var_recursive(site.variable.name.encode()).shape()
+            shapes[site.name] = tuple(size if size >= 0 or signed else None for size in sizes)
+        integers.follow(op, known, in_loop=sites[0].in_loop)
+    return shapes
+
+
+def _infer(op: Op, block: Any, integers: Integers) -> bool:
+    desc = block.op(op.index)
+    try:
+        integers.inline(op, desc)
+        desc.check_attrs()
+        desc.infer_shape(block)
+    except Exception:  # Paddle's refusals come as any of a dozen types.
+        return False
+    return True
+
+
+def _has_plain_window(op: Op) -> bool:
+    return all(slot in ("X", "Input", "Filter", "Bias") for slot, _ in op.inputs)
+
+
+def _is_sound(shape: Shape | None) -> bool:
+    """Inference divides by sizes, and a zero would kill the process."""
+    return shape is not None and all(size is None or size > 0 for size in shape)
+
+
+def _agreed(shapes: Sequence[Shape]) -> Shape:
+    if len({len(shape) for shape in shapes}) > 1:
+        return (None,) * len(shapes[0])
+    return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes))
+
+
+def _set_shape(block: Any, site: Site, shape: Shape) -> None:
+    variable = block.find_var_recursive(site.variable.name.encode())
+    variable.set_shape([-1 if size is None else size for size in shape])

@@ -1,0 +1,217 @@
+"""A ProgramDesc read into plain Python, once."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, Iterator, NamedTuple
+
+from ..._model import Shape
+from ..sources import Frame, locate, parse_stack
+from .framework import fluid
+from .tensors import dtype_name
+
+DENSE, SPARSE, READER = 7, 8, 15
+LOOPS = ("while", "recurrent")
+FEEDS = ("feed", "data")
+FETCHES = ("fetch", "fetch_v2")
+
+_BACKWARD, _OPTIMIZE, _LOSS = 0x1, 0x2, 0x100
+# The optimizer, the parameter server's traffic and the learning-rate schedule.
+_UPKEEP = _OPTIMIZE | 0x4 | 0x8 | 0x10
+_BOOKKEEPING = (
+    "op_",
+    "use_mkldnn",
+    "use_onednn",
+    "mkldnn_",
+    "use_cudnn",
+    "with_quant",
+    "sub_block",
+)
+_MAX_ATTR_LENGTH = 64
+_COLLECTIVES = ("c_", "send", "recv", "all_", "allreduce", "p_send", "p_recv", "partial_send")
+_OUTSIDE = {
+    *("save", "save_combine", "barrier", "broadcast", "fetch_barrier", "listen_and_serv"),
+    *("partial_recv", "prefetch", "distributed_lookup_table", "checkpoint_notify"),
+}
+
+
+class Variable(NamedTuple):
+    name: str
+    block: int
+    type: int
+    persistable: bool
+    shape: Shape | None
+    dtype: str
+    #: Whether Paddle compares what is fed with `shape` and `dtype`.
+    checked: bool
+
+
+class Argument(NamedTuple):
+    slot: str
+    name: str
+
+
+@dataclass(eq=False)
+class Op:
+    desc: Any
+    type: str
+    block: int
+    index: int
+    #: Both in the order of Paddle's documentation, which puts the data first.
+    inputs: list[Argument]
+    outputs: list[Argument]
+    role: int
+    #: The block that it runs, if it is a loop or a branch.
+    body: int | None
+
+    @property
+    def is_backward(self) -> bool:
+        return bool(self.role & _BACKWARD)
+
+    @property
+    def is_forward(self) -> bool:
+        return not self.role & (_BACKWARD | _UPKEEP)
+
+    @property
+    def is_loss(self) -> bool:
+        return self.role == _LOSS
+
+    @property
+    def is_update(self) -> bool:
+        return bool(self.role & _OPTIMIZE) and bool(self.input("Param") or self.input("Params"))
+
+    @property
+    def reaches_outside(self) -> bool:
+        """Whether it writes a file or talks to another process: only the user may run it."""
+        return self.type in _OUTSIDE or self.type.startswith(_COLLECTIVES)
+
+    def input(self, slot: str) -> list[str]:
+        return [name for its_slot, name in self.inputs if its_slot == slot]
+
+    def output(self, slot: str) -> list[str]:
+        return [name for its_slot, name in self.outputs if its_slot == slot]
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        return self.desc.attr(name) if self.desc.has_attr(name) else default
+
+    @cached_property
+    def attrs(self) -> dict[str, Any]:
+        """Those that say what it computes, as JSON can hold them."""
+        names = sorted(n for n in self.desc.attr_names() if not n.startswith(_BOOKKEEPING))
+        values = ((name, self.desc.attr(name)) for name in names)
+        return {name: value for name, value in values if _is_plain(value)}
+
+    @cached_property
+    def frames(self) -> list[Frame]:
+        """Where it was built, innermost first."""
+        frames = parse_stack(self.attr("op_callstack") or ())
+        # The order is that of the Paddle that built the op, which need not be this one.
+        if frames and frames[0].file.endswith("framework.py"):
+            return frames
+        return frames[::-1]
+
+    @cached_property
+    def location(self) -> tuple[str | None, str]:
+        return locate(self.frames)
+
+    @property
+    def path(self) -> str:
+        return self.attr("op_namescope", "").strip("/").replace("/", ".")
+
+
+class Listing:
+    """The ops and variables of a program. It reads a copy, so the user's edits cannot reach it."""
+
+    def __init__(self, desc: Any) -> None:
+        self.desc = fluid().core.ProgramDesc(desc)
+        blocks = [self.desc.block(index) for index in range(self.desc.num_blocks())]
+        self.blocks = [[_read_op(b, index) for index in range(b.op_size())] for b in blocks]
+        self.variables = [{v.name(): _read_variable(v, b.id) for v in b.all_vars()} for b in blocks]
+        self._outer = [(block.parent, block.get_forward_block_idx()) for block in blocks]
+
+    def variable(self, name: str, block: int = 0) -> Variable | None:
+        """What `name` means inside a block. A backward block sees into its forward block."""
+        if name in self.variables[block]:
+            return self.variables[block][name]
+        outer = (self.variable(name, other) for other in self._outer[block] if 0 <= other < block)
+        return next(filter(None, outer), None)
+
+    def is_dense(self, name: str, block: int = 0) -> bool:
+        variable = self.variable(name, block)
+        return variable is not None and variable.type == DENSE
+
+    def walk(self, block: int = 0) -> Iterator[Op]:
+        """Every op of a block and of the blocks inside it."""
+        for op in self.blocks[block]:
+            yield from self.within(op)
+
+    def within(self, op: Op) -> Iterator[Op]:
+        yield op
+        if op.body is not None:
+            yield from self.walk(op.body)
+
+    def written_by(self, op: Op) -> list[str]:
+        """The variables that an op or its body writes, as seen from outside it."""
+        names = [name for _, name in op.outputs]
+        if op.body is not None:
+            for inner in self.blocks[op.body]:
+                names += (n for n in self.written_by(inner) if n not in self.variables[op.body])
+        return list(dict.fromkeys(names))
+
+
+def side_slots(op_type: str) -> frozenset[str]:
+    """The outputs that an op makes only for its own gradient."""
+    return _slots(op_type)[1]
+
+
+@lru_cache(maxsize=None)
+def _slots(op_type: str) -> tuple[dict[str, int], frozenset[str]]:
+    """Each slot's position in the op's signature, and its intermediate outputs."""
+    protos = fluid().framework.OpProtoHolder.instance().op_proto_map
+    proto = protos.get(op_type) or protos.get(op_type[: -len("_grad")])
+    if proto is None:
+        return {"X": 0, "Input": 0, "Out": 0}, frozenset()
+    names = [slot.name for slot in (*proto.inputs, *proto.outputs)]
+    if op_type.startswith("lookup_table"):
+        names.insert(0, "Ids")
+    side = frozenset(slot.name for slot in proto.outputs if slot.intermediate)
+    return {name: names.index(name) for name in names}, side
+
+
+def _read_op(block: Any, index: int) -> Op:
+    desc = block.op(index)
+    order = _slots(desc.type())[0]
+
+    def arguments(slots: dict[str, list[str]]) -> list[Argument]:
+        ordered = sorted(slots, key=lambda slot: order.get(slot, len(order)))
+        return [Argument(s, name) for s in ordered for name in slots[s] if name != "@EMPTY@"]
+
+    return Op(
+        desc,
+        desc.type(),
+        block.id,
+        index,
+        arguments({slot: desc.input(slot) for slot in desc.input_names()}),
+        arguments({slot: desc.output(slot) for slot in desc.output_names()}),
+        int(desc.attr("op_role")) if desc.has_attr("op_role") else 0,
+        desc._block_attr_id("sub_block") if desc.has_attr("sub_block") else None,
+    )
+
+
+def _read_variable(desc: Any, block: int) -> Variable:
+    kind = int(desc.type())
+    shape, dtype = None, ""
+    if kind in (DENSE, SPARSE):
+        shape = tuple(None if size < 0 else size for size in desc.shape())
+        dtype = dtype_name(desc.dtype())
+    return Variable(
+        desc.name(), block, kind, desc.persistable(), shape, dtype, desc.need_check_feed()
+    )
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list):
+        return len(value) <= _MAX_ATTR_LENGTH and all(map(_is_plain, value))
+    return isinstance(value, (int, str)) or (isinstance(value, float) and math.isfinite(value))

@@ -1,0 +1,186 @@
+"""Running a copy of a program with a probe before and after every op, to see where it stops."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, Iterator
+
+from ..._analysis import check_call
+from ..._model import OpCall, Operand, Tapped
+from .feeds import Feed
+from .framework import RandomState, fluid, program_around
+from .listing import FEEDS, FETCHES, LOOPS, READER, Argument, Op
+from .outline import Outline, Site
+from .passes import Passes
+from .probes import Edit
+from .sandbox import Sandbox
+from .targets import Target
+from .tensors import tapped_of
+
+_MAX_SECONDS = 60
+_SMALL = 64
+_BACKWARD_LOOPS = tuple(f"{loop}_grad" for loop in LOOPS)
+
+
+class Stepper:
+    """One replay of one device's batch."""
+
+    def __init__(self, target: Target, batch: Feed) -> None:
+        self._target = target
+        self._outline = target.outline
+        self._listing = target.outline.listing
+        self._batch = batch
+        self._deadline = time.monotonic() + _MAX_SECONDS
+        self._passes: dict[Site, Passes] = {}
+        #: The ops that have begun and not ended, outermost first.
+        self._open: list[tuple[Op, OpCall]] = []
+        #: By loop body: the passes begun since the loop was last entered.
+        self._counts: dict[int, int] = {}
+        self._stopped = False
+        #: Whether the run got as far as its first op. If not, Paddle refused the feed.
+        self.began = False
+        #: Whether it stopped at an input that nothing supplied.
+        self.lacks_input = False
+
+    def run(self, scope: Any, random: RandomState) -> OpCall | None:
+        """The op that fails, or that may not be run, if there is one."""
+        edit = self._instrument()
+        program = program_around(edit.apply())
+        sandbox = Sandbox(self._listing, scope, self._target.dropped)
+        now = RandomState()
+        random.restore()
+        try:
+            with _in_order(), warnings.catch_warnings(), suppress(Exception):
+                warnings.simplefilter("ignore")
+                fed = {n: v for n, v in self._batch.items() if n in self._listing.variables[0]}
+                sandbox.call(program, fed).run()
+        finally:
+            now.restore()
+            sandbox.close()
+        return self._open[-1][1] if self._open else None
+
+    def computed(self) -> dict[str, Tapped]:
+        results = ((site.name, passes.result()) for site, passes in self._passes.items())
+        return {name: value for name, value in results if value is not None}
+
+    def _instrument(self) -> Edit:
+        edit = Edit(self._listing)
+        edit.probe(0, -1, [], self._begin)
+        left_out = self._left_out()
+        for op in self._listing.blocks[0]:
+            if op.index in left_out:
+                edit.remove(0, op.index)
+        for site in self._outline.sites.values():
+            if site.kind != "parameter":
+                self._passes[site] = Passes(site, 1, looped=site.in_loop)
+            if site.kind == "input" and site.name in self._batch:
+                edit.probe(0, -1, [site.name], self._passes[site])
+        for top in self._listing.blocks[0]:
+            for op in () if top.index in left_out else self._listing.within(top):
+                self._surround(edit, op, self._outline.made_by.get(op, []))
+        return edit
+
+    def _left_out(self) -> set[int]:
+        """Readers and fetches, and everything from the first op that would reach outside."""
+        listing, left_out, ended = self._listing, set(self._target.dropped), False
+        for op in listing.blocks[0]:
+            if op.index not in left_out:
+                ended = ended or any(inner.reaches_outside for inner in listing.within(op))
+            variables = (listing.variable(name) for _, name in op.inputs + op.outputs)
+            uses_reader = any(variable and variable.type == READER for variable in variables)
+            if ended or uses_reader or op.type in (*FEEDS, *FETCHES):
+                left_out.add(op.index)
+        return left_out
+
+    def _surround(self, edit: Edit, op: Op, sites: list[Site]) -> None:
+        dense = self._listing.is_dense
+        arguments = [each for each in op.inputs if op.body is None and dense(each.name, op.block)]
+        names = [name for _, name in arguments]
+        edit.probe(op.block, op.index - 1, names, partial(self._enter, op, arguments))
+        sites = [site for site in sites if dense(site.variable.name, op.block)]
+        names = [site.variable.name for site in sites]
+        edit.probe(op.block, op.index, names, partial(self._leave, sites))
+        if op.body is not None:
+            edit.probe(op.body, -1, [], partial(self._count_pass, op.body))
+        if op.type == "print":  # It has printed once already.
+            quiet = edit.op(op.block, op.index)
+            quiet.set_type("assign")
+            quiet.set_input("X", op.input("In"))
+            quiet.set_input("In", [])
+
+    def _begin(self) -> None:
+        self.began = True
+
+    def _count_pass(self, body: int) -> None:
+        self._counts[body] += 1
+
+    def _enter(self, op: Op, arguments: list[Argument], *tensors: Any) -> bool:
+        if self._stopped:
+            return True
+        if op.body is not None:
+            self._counts[op.body] = 0
+        sites = self._outline.operands.get(op, {})
+        operands = []
+        for (slot, name), tensor in zip(arguments, tensors):
+            site, value = sites.get(name), tapped_of(tensor)
+            if value is not None:
+                operands.append(_operand(site.name if site else name, slot, value))
+            elif site is not None and site.kind == "input" and name not in self._batch:
+                self.lacks_input = True
+        call = describe_op(op, self._outline, tuple(operands), self._iteration())
+        self._open.append((op, call))
+        if time.monotonic() > self._deadline:
+            self._open.clear()
+            self._stopped = True
+        elif self.lacks_input or (op.is_forward and check_call(call)):
+            self._stopped = True
+        return self._stopped
+
+    def _leave(self, sites: list[Site], *tensors: Any) -> bool:
+        if not self._stopped:
+            self._open.pop()
+            for site, tensor in zip(sites, tensors):
+                self._passes[site](tensor)
+        return self._stopped
+
+    def _iteration(self) -> int | None:
+        for op, _ in reversed(self._open):
+            if op.body is not None and op.type in LOOPS:
+                return self._counts[op.body] - 1
+            if op.body is not None and op.type in _BACKWARD_LOOPS:
+                forward = self._listing.desc.block(op.body).get_forward_block_idx()
+                return max(self._counts.get(forward, 0) - self._counts[op.body], 0)
+        return None
+
+
+def describe_op(
+    op: Op, outline: Outline, inputs: tuple[Operand, ...] = (), iteration: int | None = None
+) -> OpCall:
+    source, code = op.location
+    outputs = tuple(site.name for site in outline.made_by.get(op, ()))
+    return OpCall(
+        op.type, inputs, op.attrs, outputs, source, code, op.path, iteration, op.is_backward
+    )
+
+
+def _operand(name: str, slot: str, value: Tapped) -> Operand:
+    data = value.data
+    is_telling = data is not None and (data.size <= _SMALL or data.dtype.kind in "iu")
+    return Operand(name, value.shape, value.dtype, slot, data.copy() if is_telling else None)
+
+
+@contextmanager
+def _in_order() -> Iterator[None]:
+    """The executor of Paddle 2 and 3 would run a loop's ops, and the probes, out of order."""
+    flags, name = fluid().core.globals(), "FLAGS_new_executor_sequential_run"
+    if name not in flags:
+        yield
+        return
+    before, flags[name] = flags[name], True
+    try:
+        yield
+    finally:
+        flags[name] = before
