@@ -15,12 +15,12 @@ SCALES = ("channel", "shared")
 LEVELS = 251
 FLAT, NEGATIVE_INF, POSITIVE_INF, NAN, GAP = range(LEVELS, 256)
 
-# Stops along viridis (CC0), and a blue to red through near-white.
+# Stops along viridis (CC0), and a blue to red that is steepest around zero, where most values are.
 _UNSIGNED = (
     "440154 48186a 472d7b 424086 3b528b 33638d 2c728e 26828e 21918c "
     "1fa088 28ae80 3fbc73 5ec962 84d44b addc30 d8e219 fde725"
 )
-_SIGNED = "0b2f6b 2a6bb5 6aa9d6 bcd9ea f4f3f1 f6c4b0 e3806c bb3338 6b0a22"
+_SIGNED = "0a2352 1a4b94 3179bd 7fb5dc f4f3f1 ee9c88 d24f48 a11d2e 590819"
 _RESERVED = "8c8c8c 00ffff ff9500 ff00ff ffffff"
 
 

@@ -48,11 +48,14 @@ def draw_overlay(
         planes = small.round().astype(np.uint8) if planes.dtype == np.uint8 else small
 
     panel, extent = Panel(ax), (0, width, height, 0)
-    panel.ax.imshow(viewable(planes), extent=extent, origin="upper", interpolation="antialiased")
     stats = channel_stats(heat[None])
     scale = scale_of(stats, "shared")
     if channel == "gradcam":
         scale = scale._replace(low=np.zeros(1))
+    picture = viewable(planes)
+    if scale.signed:  # its own reds and blues would read as values
+        picture = np.asarray(Image.fromarray(picture).convert("L").convert("RGB"))
+    panel.ax.imshow(picture, extent=extent, origin="upper", interpolation="antialiased")
     codes = colour_codes(shrink(heat[None], _MOST_PIXELS, _MOST_PIXELS), scale)[0]
     facts = [label, *subject.facts, *facts]
     if stats.flat[0]:

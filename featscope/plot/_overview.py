@@ -37,7 +37,7 @@ _TITLES = {
 
 
 def draw_overview(reader: Reader, stat: str, ax: Axes | None) -> Figure:
-    panel, title = Panel(ax), f"{_TITLES[stat]} of each tensor"
+    panel, title = Panel(ax), _TITLES[stat]
     streams = reader.streams()
     table = reader.store.overview(streams[0], stat, columns=_MOST_COLUMNS) if streams else None
     if table is None or not table.high.size:

@@ -122,8 +122,13 @@ class Panel:
 
     def colour_bar(self, norm: Normalize, signed: bool, label: str) -> Colorbar:
         ramp = ScalarMappable(norm, ListedColormap(palette(signed)[:LEVELS] / 255))
-        aspect = max(self.inches[1] / _BAR_INCHES, 8)
-        bar = self.ax.figure.colorbar(ramp, ax=self.ax, fraction=0.05, pad=0.02, aspect=aspect)
+        # An image may fill only part of the user's Axes, and the bar should be no taller.
+        filled = self.ax.get_position().height / self.ax.get_position(original=True).height
+        shrink = 1 if self.is_own else max(filled, 0.3)
+        aspect = max(shrink * self.inches[1] / _BAR_INCHES, 8)
+        bar = self.ax.figure.colorbar(
+            ramp, ax=self.ax, fraction=0.05, pad=0.02, aspect=aspect, shrink=shrink
+        )
         bar.set_label(label, fontsize=SMALL)
         bar.ax.tick_params(which="both", labelsize=SMALL, length=2)
         bar.ax.yaxis.get_offset_text().set(fontsize=SMALL, x=0, ha="left")

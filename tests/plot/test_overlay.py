@@ -28,7 +28,7 @@ def heat(figure, signed=False):
 
 
 def test_the_map_covers_the_recordings_own_input(rec):
-    picture, tint = plot.overlay(rec["conv"], sample=1).axes[0].images
+    picture, tint = plot.overlay(rec["conv"], sample=1, channel="gradcam").axes[0].images
     np.testing.assert_array_equal(picture.get_array(), PHOTOS[1])
     assert list(picture.get_extent()) == list(tint.get_extent()) == [0, 30, 20, 0]
 
@@ -49,7 +49,7 @@ def test_the_image_can_come_in_any_usual_form(tmp_path):
     Image.fromarray(photo).save(path)
     planes = photo.transpose(2, 0, 1)
     for image in (photo, planes / 255, planes[None], PHOTOS, path, Image.fromarray(photo)):
-        shown = plot.overlay(MAPS, image, sample=1).axes[0].images[0].get_array()
+        shown = plot.overlay(abs(MAPS), image, sample=1).axes[0].images[0].get_array()
         np.testing.assert_array_equal(shown, photo)
 
 
