@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Iterator, Sequence
+from typing import TYPE_CHECKING, Iterator, Sequence
 
 import numpy as np
 
 from .._model import BINS, Summary
 from .grid import edges_between
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 _BLOCK = 1 << 16
 
@@ -19,11 +22,11 @@ def empty_summary(shape: Sequence[int], dtype: str) -> Summary:
     return Summary(tuple(shape), dtype, nan, nan, nan, nan, 0, 0, 0, np.zeros(BINS, np.int64))
 
 
-def blocks(array: np.ndarray, dtype: type = np.float64) -> Iterator[np.ndarray]:
+def blocks(array: np.ndarray, dtype: DTypeLike = np.float64) -> Iterator[np.ndarray]:
     """The elements as small contiguous runs of real numbers, each valid until the next."""
     is_complex = array.dtype.kind == "c"
     for block in np.nditer(
-        array,
+        np.atleast_1d(array),  # NumPy 1.23 buffers a 0-d array wrongly
         flags=["external_loop", "buffered", "zerosize_ok"],
         op_flags=[["readonly", "contig", "aligned"]],
         op_dtypes=[np.complex128 if is_complex else dtype],
@@ -67,6 +70,7 @@ def _summarize(array: np.ndarray, dtype: str) -> Summary:
         drift += float(deviations.sum())
         squares += float(np.square(deviations).sum())
     spread = math.sqrt(max(squares / count - (drift / count) ** 2, 0.0))
+    low, high = low + 0.0, high + 0.0  # no negative zero
     mean = min(max(float(np.ldexp(centre, exponent)), low), high)
     std = 0.0 if low == high else min(float(np.ldexp(spread, exponent)), max(-low, high))
     return Summary(array.shape, dtype, low, high, mean, std, zeros, nans, infs, counts)
