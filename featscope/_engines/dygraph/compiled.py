@@ -1,0 +1,169 @@
+"""Functions under `paddle.jit.to_static`, and layers from `paddle.jit.load`.
+
+The user's call always runs compiled, so its results stay the same to the bit. On a recorded step
+the original Python runs first as a twin that leaves no mark. Its tensors are recorded only if its
+results agree with the compiled ones.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable, ContextManager
+
+import numpy as np
+import paddle
+from paddle.jit.dy2static.program_translator import StaticFunction
+
+from ..._model import GRAD, Tapped
+from ..patching import Patches, thread
+from .events import Scope, here, muted, watchers
+from .isolation import RandomState, preserved
+from .op_calls import enclosed
+from .tensors import Unreadable, copy, tensors_in
+from .tree import join
+
+_Function = Callable[..., Any]
+_Lifted = Callable[[], ContextManager[None]]
+
+_ADVICE = "Call paddle.jit.enable_to_static(False) first, and the model runs in dygraph."
+_TWIN = (
+    "A to_static function ran compiled. The tensors inside it come from running its Python once "
+    "more on each recorded step, which gave the same results up to rounding."
+)
+_DISAGREES = f"It is inside a to_static function whose Python gives other results. {_ADVICE}"
+_NO_GRADIENT = f"It is inside a to_static function, whose backward pass is compiled. {_ADVICE}"
+_OUTSIDE = (
+    "A to_static function ran outside any layer call, so the layers inside it are not recorded. "
+    f"{_ADVICE}"
+)
+_LOADED = (
+    "A model from paddle.jit.load is one compiled program, so only its inputs, outputs, parameters "
+    "and loss are recorded. For every tensor inside, give the path that it was loaded from to "
+    "featscope.fetch(path, inputs)."
+)
+_TOLERANCES = {"float16": 2e-2, "bfloat16": 5e-2}
+
+
+def install(patches: Patches, lifted: _Lifted) -> None:
+    def hook(original: _Function) -> _Function:
+        @functools.wraps(original)
+        def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if not function._program_trans.enable_to_static or function._property:
+                return original(function, *args, **kwargs)
+            python = functools.partial(function.dygraph_function, *args, **kwargs)
+            if here.private is not None or here.in_twin:
+                return python()
+
+            def run() -> Any:
+                with lifted(), muted():
+                    return original(function, *args, **kwargs)
+
+            if here.in_layer and here.scopes:
+                result = _with_twin(run, python, tensors_in(args, kwargs))
+            else:
+                _explain_outside()
+                result = run()
+            enclosed("run_program", args, kwargs, result)
+            return result
+
+        return call
+
+    patches.wrap(StaticFunction, "__call__", hook)
+
+
+def call_loaded(layer: Any, original: _Function, args: Any, kwargs: Any, lifted: _Lifted) -> Any:
+    for scope in here.scopes:
+        if scope.role != "foreign":
+            scope.trace.stream.skip(join(scope.path, "*"), _LOADED)
+            scope.trace.recorder.note(_LOADED, warn=True)
+    with lifted(), muted():
+        result = original(layer, *args, **kwargs)
+    enclosed("run_program", args, kwargs, result)
+    return result
+
+
+def _explain_outside() -> None:
+    """A compiled loss is no loss to the recording, and a compiled training step is."""
+    if here.muted or thread.unwatched:
+        return
+    for watcher in watchers:
+        if watcher.recorder.active and not watcher.streams:
+            watcher.recorder.note(_OUTSIDE, warn=True)
+
+
+def _with_twin(run: Callable[[], Any], python: Callable[[], Any], arguments: list[Any]) -> Any:
+    scopes = [scope for scope in here.scopes if scope.role != "foreign"]
+    recorded = [scope for scope in scopes if scope.trace.recorded and not scope.trace.closed]
+    before = RandomState()
+    twin = _run_twin(recorded, python, arguments) if recorded else None
+    try:
+        result = run()
+    except Exception as error:
+        # The twin fails in the same op, and can say which. What it computed is all there is.
+        skipped = [scope for scope in scopes if scope not in recorded]
+        if skipped:
+            _run_twin(skipped, python, arguments, before)
+        for trace in (scope.trace for scope in scopes):
+            trace.perform(functools.partial(_settle, trace, trace.suspect is not None))
+            trace.suspect = trace.suspect and (error, trace.suspect[1])
+        raise
+    pairs = list(zip(tensors_in((result,)), tensors_in((twin,))))
+    for trace in (scope.trace for scope in recorded):
+        trace.perform(functools.partial(_adopt, trace, pairs))
+    return result
+
+
+def _run_twin(
+    scopes: list[Scope], python: Callable[[], Any], arguments: list[Any], start: Any = None
+) -> Any:
+    for scope in scopes:
+        scope.trace.staged = {}
+    outer = here.scopes, here.covered
+    roots = [scope.trace.model.tree.root() or scope.layer for scope in scopes]
+    try:
+        with preserved([*roots, *(scope.layer for scope in scopes)], arguments), paddle.no_grad():
+            if start is not None:
+                start.restore()
+            here.scopes, here.covered, here.in_twin = tuple(scopes), True, True
+            return python()
+    except Exception:
+        return None  # Either the compiled call fails too, or the two disagree.
+    finally:
+        (here.scopes, here.covered), here.in_twin = outer, False
+
+
+def _adopt(trace: Any, pairs: list[tuple[Any, Any]]) -> None:
+    trace.suspect = None
+    agrees = bool(pairs) and all(_agree(*pair) for pair in pairs)
+    if agrees:
+        trace.recorder.note(_TWIN)
+        for real, twin in pairs:
+            trace.naming.same(real, twin)
+    else:
+        trace.recorder.note(f"Some tensors are left out. {_DISAGREES}")
+    _settle(trace, agrees)
+
+
+def _settle(trace: Any, is_true: bool) -> None:
+    staged: dict[str, Tapped] = trace.staged or {}
+    trace.staged = None
+    for name, tapped in staged.items():
+        if not is_true:
+            trace.stream.skip(name, _DISAGREES)
+            continue
+        trace.step.add(name, tapped)
+        if trace.recorder.selection.grads and trace.training:
+            trace.stream.skip(name + GRAD, _NO_GRADIENT)
+
+
+def _agree(real: Any, twin: Any) -> bool:
+    try:
+        first, second = copy(real), copy(twin)
+    except Unreadable:
+        return False
+    if first.shape != second.shape or first.data is None:
+        return first.shape == second.shape
+    tolerance = _TOLERANCES.get(first.dtype, 1e-3)
+    finite = np.abs(first.data[np.isfinite(first.data)].astype(np.complex128))
+    floor = tolerance * float(finite.max(initial=0.0))
+    return bool(np.allclose(second.data, first.data, tolerance, floor, equal_nan=True))

@@ -1,0 +1,167 @@
+"""One step's share of a backward pass: its loss, and the gradients of its tensors."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..._model import GRAD, Kind, Tensor
+from . import births, crashes
+from .events import Op, Site, here
+from .tensors import Eager, dtype_name, nonfinite
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+_NOT_REACHED = (
+    "No backward() reached it before the model's next call. If the loss does not depend on it, it "
+    "has no gradient. If the model is called twice for one loss, only the last call has gradients."
+)
+
+
+class Pass(NamedTuple):
+    """A call of `backward()`."""
+
+    losses: list[Any]
+    site: Site = None
+    #: GradScaler's factor, as a tensor.
+    scale: Any = None
+
+
+class Gradients:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._followed: dict[str, weakref.ref[Any]] = {}
+        #: A leaf outlives the step, so its hook has to be taken off.
+        self._leaf_hooks: list[tuple[weakref.ref[Any], int]] = []
+        self._parameters: dict[str, None] = {}
+        self._pass: Pass | None = None
+        self._joined = False
+        self._sick: Op | None = None
+        self._birth_sought = True
+
+    def follow(self, name: str, tensor: Any, kind: Kind) -> None:
+        if name in self._followed or not isinstance(tensor, Eager) or tensor.stop_gradient:
+            return
+        trace = self._trace
+        if kind == "functional" and not trace.recorder.selection.patterns:
+            return
+        if trace.stream.graph[name].op == "backward":
+            return
+
+        def hook(gradient: Any) -> None:
+            # The user's own paddle.grad calls it too, and that is no backward pass of the step.
+            if self._pass is not None and here.trail is not None and gradient is not None:
+                trace.perform(lambda: self._arrive(name, kind, gradient))
+
+        self._followed[name] = weakref.ref(tensor)
+        handle = tensor._register_grad_hook(hook)
+        if tensor.is_leaf:
+            self._leaf_hooks.append((self._followed[name], handle))
+
+    def recomputed(self, layer: Any, result: Any) -> None:
+        """Under recompute, a layer's tensor joins the graph only when it runs again."""
+        naming = self._trace.naming
+        place = self._trace.model.tree.place(layer)
+        if place and naming.calls(place.path) == 1 and place.path in naming.seen:
+            self.follow(place.path, result, "activation")
+
+    def unhook(self) -> None:
+        for ref, handle in self._leaf_hooks:
+            tensor = ref()
+            if tensor is not None:
+                tensor._remove_grad_hook(handle)
+        self._leaf_hooks, self._pass = [], None
+
+    def begin(self, backward: Pass) -> None:
+        self._pass, self._joined, self._sick = backward, False, None
+        if self._trace.recorded and any(map(self._trace.naming.find, backward.losses)):
+            self.join()
+
+    def join(self) -> None:
+        """Record the loss, once it is known to depend on this step."""
+        trace = self._trace
+        if self._joined or self._pass is None:
+            return
+        self._joined = trace.went_backward = True
+        if trace.recorded and self._pass.scale is not None:
+            trace.step.facts.loss_scale = float(self._pass.scale.numpy().ravel()[0])
+            trace.recorder.note("GradScaler is on, so `loss` and the gradients carry its factor.")
+        for loss in self._pass.losses:
+            trace.naming.loss(loss, self._pass.site)
+
+    def finish(self, reached: bool, found: dict[int, Any] | None = None) -> None:
+        """`found` has parameters' gradients by id, where they were not put in `.grad`."""
+        trace = self._trace
+        if reached and trace.recorded:
+            self.join()
+        for name in self._parameters:
+            parameter = self._followed[name]()
+            if parameter is not None:
+                gradient = (found or {}).get(id(parameter))
+                self._record(name, parameter._grad_ivar() if gradient is None else gradient)
+        self._parameters, self._pass, self._sick = {}, None, None
+        if reached or self._joined:
+            trace.went_backward = True
+            trace.release()
+
+    def op_reached(self, op: Op, gradient: Any) -> None:
+        if self._birth_sought and self._sick is None and any(nonfinite(gradient)):
+            self._sick = op
+
+    def list_missing(self) -> None:
+        trace = self._trace
+        if not (trace.training or trace.went_backward or trace.watcher.streams == 1):
+            return
+        graph, selection = trace.stream.graph, trace.recorder.selection
+        for name in self._followed:
+            gradient = name + GRAD
+            if gradient not in graph and (
+                (selection.grads and trace.stream.wants(name)) or gradient in selection.patterns
+            ):
+                trace.stream.skip(gradient, _NOT_REACHED)
+
+    def _arrive(self, name: str, kind: Kind, gradient: Any) -> None:
+        self.join()
+        if kind == "parameter":
+            self._parameters[name] = None  # More may be added to it before the pass ends.
+        else:
+            self._record(name, gradient)
+
+    def _record(self, name: str, gradient: Any) -> None:
+        trace = self._trace
+        if gradient is None:
+            return
+        graph = trace.stream.graph
+        if name + GRAD not in graph:
+            base = graph[name]
+            trace.naming.add(
+                Tensor(
+                    name + GRAD,
+                    "gradient",
+                    f"{base.op}_grad",
+                    (name,),
+                    base.shape,
+                    dtype_name(gradient.dtype),
+                    base.source,
+                    base.code,
+                    base.path,
+                    tuple(alias + GRAD for alias in base.aliases),
+                    base.batch_axis,
+                )
+            )
+        trace.naming.follows(name + GRAD)
+        if trace.stream.wants(name + GRAD):
+            trace.record(name + GRAD, gradient)
+            snapshot = trace.step.facts.snapshots.get(name + GRAD)
+            if snapshot and self._birth_sought and (snapshot.summary.nans or snapshot.summary.infs):
+                self._find_birth(name)
+
+    def _find_birth(self, name: str) -> None:
+        self._birth_sought = False
+        trace = self._trace
+        trail = [op for op in here.trail or () if op.scope.trace is trace]
+        op = births.backward(trail, self._sick, self._followed[name]())
+        if op is not None:
+            call = crashes.describe(trace, op, births.LARGEST, backward=True)
+            trace.step.facts.births[name + GRAD] = call

@@ -1,0 +1,139 @@
+"""Hearing every op, whether it comes from a function, a Tensor method or an operator."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from types import BuiltinFunctionType
+from typing import Any, Callable
+
+import paddle
+
+from ..patching import Patches
+from .events import Op, here, users_site
+from .tensors import Eager
+
+# What Tensor does in C++, without passing through paddle._C_ops.
+_OPERATORS = {
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "pow": "pow",
+    "matmul": "matmul",
+}
+_METHODS = {
+    **{f"__{method}__": op for method, op in _OPERATORS.items()},
+    "__gt__": "greater_than",
+    "__ge__": "greater_equal",
+    "__lt__": "less_than",
+    "__le__": "less_equal",
+    "__eq__": "equal",
+    "__ne__": "not_equal",
+    "_getitem_dygraph": "getitem",
+    "_setitem_dygraph": "setitem_",
+    "_copy_to": "copy_to",
+    "clone": "assign",
+    "contiguous": "contiguous",
+    "copy_": "copy_",
+    "detach": "detach",
+}
+_NOT_OPS = ("run_program", "parameter", "set_parameter")
+
+_Function = Callable[..., Any]
+
+
+def install(patches: Patches) -> None:
+    hooked: dict[int, _Function] = {}
+    for module in (paddle._C_ops, paddle._legacy_C_ops):
+        for name, function in list(vars(module).items()):
+            is_op = not name.startswith("_") and "_grad" not in name and name not in _NOT_OPS
+            if is_op and isinstance(function, BuiltinFunctionType):
+                hooked[id(function)] = _hooked(name, function)
+    # Many of Paddle's modules hold ops under names of their own.
+    for name, module in list(sys.modules.items()):
+        if name.startswith("paddle.") and hasattr(module, "__file__") and "libpaddle" not in name:
+            for key in [key for key, value in vars(module).items() if id(value) in hooked]:
+                patches.wrap(module, key, lambda original: hooked[id(original)])
+    for method, op in _METHODS.items():
+        if method in vars(Eager):
+            patches.wrap(Eager, method, functools.partial(_hooked, op))
+    for method, op in _OPERATORS.items():
+        if f"__r{method}__" in vars(Eager):
+            patches.wrap(Eager, f"__r{method}__", functools.partial(_hooked, op, swapped=True))
+    for name, function in list(vars(paddle.nn.functional).items()):
+        if getattr(function, "__module__", None) == "paddle.nn.functional.loss":
+            patches.wrap(paddle.nn.functional, name, functools.partial(_hooked_loss, name))
+    patches.wrap(paddle.autograd.PyLayer, "apply", lambda _: classmethod(_apply))
+
+
+def _hooked(name: str, original: _Function, swapped: bool = False) -> _Function:
+    in_place = name.endswith("_")
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        scopes = here.scopes
+        if not scopes:
+            return original(*args, **kwargs)
+        operands = args[::-1] if swapped else args
+        if in_place and args:
+            for scope in scopes:
+                scope.trace.will_overwrite(args[0])
+        try:
+            inspect = scopes[0].trace.watcher.inspect
+            if inspect is not None:
+                inspect(Op(scopes[0], name, operands, kwargs))
+            result = original(*args, **kwargs)
+        except Exception as error:
+            # Running off the end is how Python iterates over a tensor.
+            if here.in_layer or name != "getitem" or not isinstance(error, IndexError):
+                raised(name, operands, kwargs, error)
+            raise
+        produced = args[0] if in_place and result is None and args else result
+        if isinstance(produced, (Eager, list, tuple)):
+            for scope in scopes:
+                scope.trace.ran(Op(scope, name, operands, kwargs, produced))
+        return result
+
+    # Paddle's compiler leaves a function alone if it seems to be Paddle's.
+    call.__module__, call.__name__ = "paddle._C_ops", getattr(original, "__name__", name)
+    call.__qualname__, call.__doc__ = call.__name__, original.__doc__
+    return call
+
+
+def raised(name: str, args: Any, kwargs: Any, error: Exception) -> None:
+    site = users_site()
+    for scope in reversed(here.scopes):
+        op = Op(scope, name, args, kwargs)
+        op.site = site
+        scope.trace.op_raised(op, error)
+
+
+def enclosed(name: str, args: Any, kwargs: Any, result: Any) -> None:
+    """Put on the tape something that ran ops of its own, and has one backward for them all."""
+    for scope in here.scopes:
+        op = Op(scope, name, args, kwargs, result)
+        op.encloses = True
+        scope.trace.ran(op)
+
+
+def _hooked_loss(name: str, original: _Function) -> _Function:
+    """A loss function checks its arguments in Python, and often runs outside every layer."""
+
+    @functools.wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        except Exception as error:
+            if not here.in_layer:
+                raised(name, (), {**dict(zip(("input", "label"), args)), **kwargs}, error)
+            raise
+
+    return call
+
+
+def _apply(kind: type, /, *args: Any, **kwargs: Any) -> Any:
+    result = super(paddle.autograd.PyLayer, kind).apply(*args, **kwargs)
+    enclosed(kind.__name__, args, kwargs, result)
+    return result
