@@ -1,0 +1,161 @@
+"""A private copy of a program's forward pass, for `fetch`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Iterable, Mapping
+
+import paddle
+from paddle import pir
+from paddle.base import framework
+
+from ..._model import GRAD, Crash, FeatscopeError, Graph, StepFacts, Tapped
+from ..protocol import Grads
+from ..static.model import Run
+from .building import Launcher, RandomState, copy_of, editing, private_scope, stored
+from .description import Description, gradient_of
+from .differentiation import differentiate, target_of
+from .listing import Key, Node, ops_of
+from .replay import reaches_outside, replay
+from .taps import Taps
+
+if TYPE_CHECKING:
+    from .model import PirModel
+
+_LEAVES_THE_RUN = ("pd_op.fetch", "builtin.set_parameter", "builtin.shadow_output")
+
+
+class IsolatedProgram:
+    def __init__(self, model: PirModel, feed: Mapping[str, Any], grads: Grads, scope: Any) -> None:
+        self.feed = feed
+        self.scope = scope
+        whole = model.description
+        blocked = _blocked(whole, feed)
+        self.skipped = dict(model.skipped)
+        for node, reason in blocked.items():
+            names = [name for inner in node.walk() for name in _names(whole, inner)]
+            self.skipped.update(dict.fromkeys(names, reason))
+        target = target_of(model, grads, self.skipped) if grads else None
+        program, mapping = _forward_copy(whole, blocked)
+        values = {
+            name: mapping.look_up(whole.listing.values[whole.sites[name].key])
+            for name in whole.tensors
+            if name not in self.skipped
+        }
+        if target is not None:
+            index = grads[1] if isinstance(grads, tuple) else None
+            differentiate(program, values[target], target, index)
+        self.description = Description(program)
+        self.graph = Graph(whole.tensors.values())
+        self._take_names(values)
+        for name in self.description.tensors:
+            if name in whole.tensors and whole.tensors[name].kind == "parameter":
+                if stored(scope, name) is None:
+                    raise FeatscopeError(
+                        f'The parameter "{name}" has no value yet. Run the startup program, or '
+                        "load the weights, in this scope first. featscope.shapes needs neither."
+                    )
+
+    def _take_names(self, values: dict[str, Any]) -> None:
+        """Cutting ops away renumbers the rest, so go back to the whole program's names."""
+        description = self.description
+        ours = {description.names.get(value.hash()): name for name, value in values.items()}
+        gradients = [tensor for tensor in description.graph() if tensor.kind == "gradient"]
+        for gradient in gradients:
+            base = ours.get(gradient.gradient_of)
+            if base is not None:
+                ours[gradient.name] = base + GRAD
+                self.graph.add(gradient_of(self.graph[base]))
+        description.sites = {ours[n]: site for n, site in description.sites.items() if n in ours}
+        description.names = {key: ours[n] for key, n in description.names.items() if n in ours}
+        for name in values.keys() - description.sites.keys():
+            self.skipped[name] = "Only ops that the given inputs do not reach use it."
+
+    def prepare(self, taps: tuple[str, ...]) -> Run:
+        return _IsolatedRun(self, tuple(name for name in taps if name not in self.skipped))
+
+
+class _IsolatedRun:
+    def __init__(self, isolated: IsolatedProgram, taps: tuple[str, ...]) -> None:
+        self._isolated = isolated
+        self._place = framework._current_expected_place_()
+        self._tapped: list[tuple[str, Tapped]] = []
+        self.skipped: dict[str, str] = {}
+        mapping = pir.IrMapping()
+        self._clone = isolated.description.listing.program.clone(mapping)
+        with editing(self._clone):
+            self._taps = Taps(isolated.description, self._clone, mapping, taps)
+
+    def execute(self) -> None:
+        isolated, place = self._isolated, self._place
+        random = RandomState(place)
+        feed = {}
+        with editing(self._clone), private_scope() as scope:
+            for node in isolated.description.listing.nodes:
+                name = node.variable or ""
+                if node.is_input:
+                    feed[name] = copy_of(isolated.feed[name], place)
+                elif name and stored(isolated.scope, name) is not None:
+                    copy = copy_of(stored(isolated.scope, name), place)
+                    scope.var(name).get_tensor()._share_data_with(copy)
+            try:
+                launcher = Launcher(self._clone, place, scope)
+                self._taps.bind(scope)
+                self._taps.reset()
+                launcher.run(feed)
+                self._tapped = list(self._taps.read(self.skipped))
+            finally:
+                random.restore()
+
+    def tapped(self) -> Iterable[tuple[str, Tapped]]:
+        return self._tapped
+
+    def report(self, facts: StepFacts) -> None:
+        facts.trained = False
+
+    def replay(self, error: Exception) -> Crash:
+        it = self._isolated
+        return replay(it.description, it.graph, error, it.feed, it.scope, self._place, None)
+
+
+def _names(description: Description, node: Node) -> list[str]:
+    arguments = [description.names.get(key) for block in node.blocks for key in block.args]
+    names = [*description.outputs(node), *arguments]
+    return [name for name in names if name is not None and name in description.tensors]
+
+
+def _blocked(description: Description, feed: Mapping[str, Any]) -> dict[Node, str]:
+    """The forward ops that cannot run, each with the reason."""
+    listing = description.listing
+    blocked: dict[Node, str] = {}
+    lacking: dict[Key | None, str] = {}
+    for node in listing.top.nodes:
+        reason = next((lacking[key] for key in listing.reads(node) if key in lacking), None)
+        if description.roles[node] != "forward":
+            reason = "It depends on the program's backward pass, which fetch does not run."
+            lacking.update((key, reason) for key in node.results if key is not None)
+            continue
+        if node.is_input and node.variable not in feed:
+            reason = f'It needs the input "{node.variable}", which was not given.'
+        elif any(map(reaches_outside, node.walk())):
+            reason = f"It needs {node.name}, which acts outside this process."
+        if reason is not None:
+            blocked[node] = reason
+            changed = (*node.results, *listing.writes(node))
+            lacking.update((key, reason) for key in changed if key is not None)
+    return blocked
+
+
+def _forward_copy(description: Description, blocked: Mapping[Node, str]) -> tuple[Any, Any]:
+    mapping = pir.IrMapping()
+    program = description.listing.program.clone(mapping)
+    pairs = list(zip(description.listing.nodes, ops_of(program.global_block())))
+    doomed = {
+        node
+        for node, _ in pairs
+        if node in blocked or description.roles[node] != "forward" or node.type in _LEAVES_THE_RUN
+    }
+    inside = {inner for node in doomed for block in node.blocks for inner in block.walk()}
+    for node, op in reversed(pairs):
+        if node in doomed and node not in inside:
+            op.get_parent_block().remove_op(op)
+    return program, mapping

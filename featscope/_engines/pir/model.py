@@ -1,0 +1,107 @@
+"""A PIR program as the static driver sees it."""
+
+from __future__ import annotations
+
+from typing import Any, Hashable, Mapping, Sequence
+
+import paddle
+from paddle import pir
+
+from ..._model import Graph
+from ..protocol import Grads
+from ..static.model import Call, Isolated, Run
+from .description import Description
+from .inference import infer_shapes
+from .isolation import IsolatedProgram
+from .listing import Key, ops_of
+from .paths import Paths
+from .runs import Plan, WatchedRun
+
+_MOST_PLANS = 8
+_RANDOM = ("dropout", "uniform", "gaussian", "rand", "bernoulli", "multinomial", "poisson", "rnn")
+
+
+class PirModel:
+    """Everything is read from a private clone, so the user may change or drop the program."""
+
+    def __init__(self, program: Any) -> None:
+        self._program = program
+        self._plans: dict[Hashable, Plan] = {}
+        self._outdated = False
+        self._read(str(program))
+
+    def _read(self, text: str) -> None:
+        program = self._program
+        self._text = text
+        self._size = program.num_ops()
+        #: Leads from the user's Values to those of the description.
+        self.mapping = pir.IrMapping()
+        self.description = description = Description(program.clone(self.mapping))
+        self._keys: dict[Key, Key] = {}
+        parameters = {}
+        born = {}
+        for op, node in zip(ops_of(program.global_block()), description.listing.nodes):
+            values = [*op.results(), *(arg for block in op.blocks() for arg in block.args())]
+            keys = [*node.results, *(arg for block in node.blocks for arg in block.args)]
+            self._keys.update((v.hash(), key) for v, key in zip(values, keys) if key is not None)
+            if node.is_input:
+                born[node.variable] = op.id()
+            elif node.variable is not None:
+                parameters[values[0].hash()] = node.variable
+        # Paddle puts an input at the top of the program if it is declared after a parameter.
+        inputs = {name: description.tensors[name or ""] for name in sorted(born, key=born.get)}
+        description.tensors = {**inputs, **description.tensors}
+        self._paths = Paths(description, parameters)
+        self.graph = description.graph()
+        self.skipped: Mapping[str, str] = description.skipped
+        self.is_step = description.is_step
+        self.trains = description.trains
+        #: Whether a replay needs the random state from before the run.
+        self.draws = any(w in node.name for node in description.listing.nodes for w in _RANDOM)
+
+    def is_current(self) -> bool:
+        return not self._outdated and self._program.num_ops() == self._size
+
+    def refresh(self) -> None:
+        """Notice an edit that kept the number of ops. Paddle does it the same way at every run."""
+        text = str(self._program)
+        if text != self._text:
+            self.close()
+            self._read(text)
+            self._outdated = True
+
+    def close(self) -> None:
+        """Free the compiled plans, and take their variables out of the user's scope."""
+        while self._plans:
+            self._plans.popitem()[1].close()
+
+    def names_of(self, item: Any) -> Sequence[str]:
+        if isinstance(item, paddle.nn.Layer):
+            return self._paths.tensors_of(item)
+        if isinstance(item, pir.Value):
+            name = self.description.names.get(self._keys.get(item.hash(), 0))
+            return [] if name is None else [name]
+        return []
+
+    def prepare(self, call: Call, taps: tuple[str, ...]) -> Run:
+        return WatchedRun(self, call, taps)
+
+    def plan(self, taps: tuple[str, ...], request: Any, cache: Any) -> Plan:
+        self.refresh()
+        fetches = tuple(f if isinstance(f, str) else f.hash() for f in request.fetch_list)
+        key = (taps, fetches, request.fetch_var_name, request.scope.raw_address(), cache)
+        plan = self._plans.pop(key, None)
+        if plan is None:
+            sites = self.description.sites
+            names = tuple(name for name in taps if name in sites and name not in self.skipped)
+            plan = Plan(self, names, request, cache)
+        self._plans[key] = plan
+        if len(self._plans) > _MOST_PLANS:
+            self._plans.pop(next(iter(self._plans))).close()
+        return plan
+
+    def isolate(self, feed: Mapping[str, Any], grads: Grads, scope: Any) -> Isolated:
+        return IsolatedProgram(self, feed, grads, scope or paddle.static.global_scope())
+
+    def infer(self, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
+        return infer_shapes(self.description, self.graph, shapes)

@@ -1,0 +1,285 @@
+"""Finding the op at which a run raised, by running the program again one op at a time."""
+
+from __future__ import annotations
+
+import re
+import time
+from typing import Any, Iterator, Mapping
+
+import numpy as np
+from paddle.base import core
+
+from ..._analysis import check_call
+from ..._model import Crash, Graph, OpCall, Operand, Tapped
+from .building import RandomState, copy_of, stored
+from .description import Description
+from .kernels import Kernels, TensorArray
+from .listing import Block, Key, Node
+from .tensors import declared, tapped_of
+
+#: After this long, the failure is reported without its op.
+_SECONDS = 60.0
+_SMALL = 64
+_ADDRESS = re.compile(r"0x[0-9a-f]+")
+_OUTSIDE = ("save_combine", "load_combine", "py_func", "py_func_")
+
+
+class _Stop(Exception):
+    """The replay is over, with the op that failed if it was found."""
+
+    def __init__(self, call: OpCall | None) -> None:
+        self.call = call
+
+
+def reaches_outside(node: Node) -> bool:
+    """Whether running an op again would wait for other ranks, or touch files or user code."""
+    return "ring_id" in node.attrs or node.name in _OUTSIDE
+
+
+def replay(
+    description: Description,
+    graph: Graph,
+    error: Exception,
+    feed: Mapping[str, Any],
+    scope: Any,
+    place: Any,
+    random: RandomState | None,
+) -> Crash:
+    """`random` is the state before the failed run, so that dropout drops the same units."""
+    dtypes = {tensor.name: tensor.dtype for tensor in graph if tensor.kind == "input"}
+    fed = {name: _as_tensor(data, dtypes.get(name), place) for name, data in feed.items()}
+    supplied = tuple(_supplied(str(name), feed[name], tensor) for name, tensor in fed.items())
+    needed = {node.variable for node in description.inputs}
+    inputs = tuple(name for name in dtypes if name in needed)
+    unfed = [graph[name] for name in inputs if fed.get(name) is None]
+    text = str(error) if not isinstance(error, KeyError) else f"KeyError: {error}"
+    if unfed:
+        bad = OpCall("feed", source=unfed[0].source, code=unfed[0].code)
+        return Crash(text, graph, bad, {}, supplied, inputs)
+    now = RandomState(place)
+    call = None
+    with Kernels(description.listing, place) as kernels:
+        machine = _Machine(description, graph, kernels, fed, scope, place, error)
+        try:
+            if random is not None:
+                random.restore()
+            machine.run(description.listing.top)
+        except _Stop as stop:
+            call = stop.call
+        finally:
+            now.restore()
+    return Crash(text, graph, call, dict(machine.computed()), supplied, inputs)
+
+
+class _Machine:
+    """Drives loops, branches and lists from Python, and gives Paddle one kernel at a time."""
+
+    def __init__(
+        self,
+        description: Description,
+        graph: Graph,
+        kernels: Kernels,
+        feed: Mapping[str, Any],
+        scope: Any,
+        place: Any,
+        error: Exception,
+    ) -> None:
+        self._error = error
+        self._description = description
+        self._listing = description.listing
+        self._graph = graph
+        self._kernels = kernels
+        self._feed = feed
+        self._scope = scope
+        self._place = place
+        #: By storage. What could not be computed is None, and so is all that depends on it.
+        self._held: dict[Key, Any] = {}
+        self._seen: dict[str, list[Tapped]] = {}
+        self._passes: list[int] = []
+        self._deadline = time.monotonic() + _SECONDS
+
+    def computed(self) -> Iterator[tuple[str, Tapped]]:
+        for tensor in self._graph:
+            seen = self._seen.get(tensor.name)
+            if seen and tensor.in_loop:
+                passes = seen[::-1] if tensor.kind == "gradient" else seen
+                yield tensor.name, Tapped.looped(tuple(passes))
+            elif seen:
+                yield tensor.name, seen[-1]
+
+    def run(self, block: Block) -> list[Any]:
+        for node in block.nodes:
+            if time.monotonic() > self._deadline:
+                raise _Stop(None)
+            operands = [self._get(key) for key in node.operands]
+            if node.type == "cf.yield":
+                return operands
+            results = self._evaluate(node, operands)
+            for key, result in zip(node.results, results or [None] * len(node.results)):
+                self._set(key, result)
+        return []
+
+    def _get(self, key: Key | None) -> Any:
+        return None if key is None else self._held.get(self._listing.storage(key))
+
+    def _set(self, key: Key | None, result: Any) -> None:
+        if key is None:
+            return
+        self._held[self._listing.storage(key)] = result
+        name = self._description.names.get(key)
+        if name is not None and _has_value(result):
+            dtype = declared(self._listing.values[key])[1]
+            self._seen.setdefault(name, []).append(tapped_of(result, dtype))
+
+    def _evaluate(self, node: Node, operands: list[Any]) -> list[Any] | None:
+        if node.variable is not None:
+            return [self._variable(node)]
+        if node.type == "cf.tuple_push":
+            operands[0].append(operands[1:])
+            return None
+        if reaches_outside(node) or any(
+            key is not None and operand is None for key, operand in zip(node.operands, operands)
+        ):
+            return None
+        if node.name == "while":
+            return self._loop(node, operands)
+        if node.name == "if":
+            return self.run(node.blocks[0 if _number(operands[0]) else 1])
+        if node.blocks:
+            return self.run(node.blocks[0])
+        results = self._move(node, operands)
+        return self._compute(node, operands) if results is None else results
+
+    def _variable(self, node: Node) -> Any:
+        name = node.variable or ""
+        tensor = self._feed[name] if name in self._feed else stored(self._scope, name)
+        return None if tensor is None else copy_of(tensor, self._place)
+
+    def _loop(self, node: Node, operands: list[Any]) -> list[Any] | None:
+        body = node.blocks[0]
+        condition, *state = operands
+        self._passes.append(0)
+        while condition is not None and _number(condition):
+            for key, value in zip(body.args, state):
+                self._set(key, value)
+            condition, *state = self.run(body)
+            self._passes[-1] += 1
+        self._passes.pop()
+        return None if condition is None else state
+
+    def _move(self, node: Node, operands: list[Any]) -> list[Any] | None:
+        """Carry out an op that only passes tensors along, or return None for any other."""
+        first = operands[0] if operands else None
+        if node.type == "builtin.combine":
+            return [operands]
+        if node.type == "builtin.split":
+            return first
+        if node.type == "builtin.slice":
+            return [operands[0][node.attrs["index"]]]
+        if node.type == "cf.stack_create":
+            tape: list[Any] = []
+            return [tape, tape, tape]
+        if node.type == "cf.tuple_pop":
+            return operands[0].pop() if first else []
+        if node.type == "cf.has_elements":
+            return [copy_of(np.array([bool(first)]), self._place)]
+        if node.type.startswith("builtin.") or node.name in ("fetch", "print"):
+            return [first]
+        if node.name == "create_array":
+            return [TensorArray()]
+        if node.name == "array_length":
+            return [copy_of(np.array([len(operands[0])], "int64"), self._place)]
+        if node.name == "array_read" and 0 <= _number(operands[1]) < len(operands[0]):
+            return [operands[0][_number(operands[1])]]
+        if node.name == "array_write_" and _number(operands[2]) >= 0:
+            array, item, index = operands[0], operands[1], _number(operands[2])
+            if index > len(array):
+                return [None]  # The gap would hold tensors without values.
+            array[index : index + 1] = [item]
+            return [array]
+        return None
+
+    def _compute(self, node: Node, operands: list[Any]) -> list[Any] | None:
+        tensors = [t for item in operands for t in (item if isinstance(item, list) else [item])]
+        if any(isinstance(item, list) and None in item for item in operands):
+            return None
+        call = self._call(node)
+        # Some kernels corrupt memory on shapes that make no sense, instead of raising.
+        if check_call(call) or any(
+            t is not None and min(t.shape(), default=0) < 0 for t in tensors
+        ):
+            raise _Stop(call)
+        try:
+            return self._kernels.run(node, operands)
+        except Exception as error:
+            if self._is_the_failure(node, error):
+                raise _Stop(call) from None
+            return None
+
+    def _is_the_failure(self, node: Node, error: Exception) -> bool:
+        """An op may also fail just because it runs alone, and must not get the blame for that."""
+        text = str(self._error)
+        if node.block.owner is not None:  # Paddle drops or rewords an error from inside a block.
+            return "should be in name map" not in str(error)
+        summary = _ADDRESS.sub("", str(error).rpartition("Error:")[2].strip().partition("\n")[0])
+        return f"{node.type} " in text or summary in _ADDRESS.sub("", text)
+
+    def _call(self, node: Node) -> OpCall:
+        description = self._description
+        arguments, attrs = self._listing.arguments(node)
+        forward = description.backward.forward_of.get(node, node)
+        source, code = forward.location
+        made = [self._graph[name] for name in description.outputs(forward) if name in self._graph]
+        return OpCall(
+            "batch_norm" if node.name == "batch_norm_" else node.name,
+            tuple(filter(None, (self._operand(slot, key) for slot, key in arguments))),
+            attrs,
+            tuple(description.outputs(node)),
+            source,
+            code,
+            made[0].path if made else "",
+            self._passes[-1] if self._passes else None,
+            description.roles[node] == "backward",
+        )
+
+    def _operand(self, slot: str, key: Key) -> Operand | None:
+        tensor = self._get(key)
+        if not _has_value(tensor):
+            return None
+        name = self._description.names.get(self._description.backward.original(key))
+        tapped = tapped_of(tensor, declared(self._listing.values[key])[1])
+        return _operand(name or f"the argument {slot}", tapped, slot)
+
+
+def _has_value(item: Any) -> bool:
+    return isinstance(item, core.DenseTensor) and item._is_initialized()
+
+
+def _number(tensor: Any) -> int:
+    return int(tapped_of(tensor, "int64").data.reshape(-1)[0])
+
+
+def _operand(name: str, tapped: Tapped, slot: str = "") -> Operand:
+    data = tapped.data
+    telling = data is not None and (data.size <= _SMALL or data.dtype.kind in "iu")
+    return Operand(name, tapped.shape, tapped.dtype, slot, data if telling else None)
+
+
+def _as_tensor(data: Any, dtype: str | None, place: Any) -> Any | None:
+    """Convert an item of a feed as Paddle does, which casts numbers and lists but not arrays."""
+    try:
+        if isinstance(data, (np.ndarray, core.DenseTensor)):
+            return copy_of(data, place)
+        if np.isscalar(data) or isinstance(data, (list, tuple)):
+            return copy_of(np.array(data).astype(dtype or "float32"), place)
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    return None
+
+
+def _supplied(name: str, data: Any, tensor: Any | None) -> Operand:
+    if tensor is not None:
+        return _operand(name, tapped_of(tensor, str(getattr(data, "dtype", "float32"))))
+    if isinstance(data, np.ndarray):
+        return Operand(name, data.shape, data.dtype.name)
+    return Operand(name, (), type(data).__name__)

@@ -1,0 +1,41 @@
+"""The order in which Paddle's op builders take their arguments."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from pathlib import Path
+
+import paddle
+
+from .listing import Node
+
+_STUB = "_typing/libs/libpaddle/pir/ops.pyi"
+
+
+@lru_cache(maxsize=None)
+def _stubs() -> dict[str, dict[str, str]]:
+    """The annotation of each argument of each builder, from the type stubs that Paddle ships."""
+    path = Path(paddle.__file__).parent / _STUB
+    text = path.read_text(encoding="utf-8") if path.exists() else ""
+    return {
+        name: dict(re.findall(r"(\w+): ([\w.\[]+)", arguments))
+        for name, arguments in re.findall(r"^def (\w+)\((.*)\) ->", text, re.MULTILINE)
+    }
+
+
+def takes_numbers(node: Node, slot: str) -> bool:
+    """Whether the builder accepts plain numbers for an operand."""
+    return "Tensor" not in _stubs().get(node.name, {}).get(slot, "Tensor")
+
+
+def argument_order(node: Node) -> list[str]:
+    """Operands come first, but one that stands for a setting sits among the attributes."""
+    listed = list(_stubs().get(node.name, ()))
+    # The op knows every attribute, whereas the stubs leave some out.
+    order = list(node.op.get_attr_names())
+    for slot in reversed(node.slots):
+        before = listed[: listed.index(slot)] if slot in listed else []
+        position = max((order.index(name) + 1 for name in before if name in order), default=0)
+        order.insert(position, slot)
+    return order

@@ -1,0 +1,171 @@
+"""Adding to a clone the ops that carry tensors out of a run, and reading what they carried."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, Iterator, NamedTuple, Sequence
+
+import numpy as np
+import paddle
+from paddle import _pir_ops as ops
+from paddle import pir
+
+from ..._model import Shape, Tapped
+from .description import Description, Site
+from .listing import ops_of
+from .tensors import declared, tapped_of
+
+# What to cast to where Paddle has no kernel to fetch a dtype, or to put it in a tensor array.
+_FETCHED_AS = {
+    "float8_e4m3fn": "float32",
+    "float8_e5m2": "float32",
+    "uint16": "int32",
+    "uint32": "int64",
+    "uint64": "int64",
+}
+_LISTED_AS = {**_FETCHED_AS, "int8": "int32", "uint8": "int32", "int16": "int32"}
+_UNWRITTEN = [0, 0, 0, 0, 0, 0, 0, 0, 0]
+_serial = itertools.count()
+
+NOT_RUN = "Its loop made no pass, or its branch was not taken."
+NO_VALUE = "Its op left it without a value."
+
+
+class _Tap(NamedTuple):
+    name: str
+    site: Site
+    #: The scope's variable that receives it.
+    variable: str
+    shape: Shape
+    dtype: str
+    widened: bool
+
+
+class Taps:
+    """The taps of one clone. Each copies its tensor as soon as that is made, so that neither an
+    in-place op nor the optimizer can change it first."""
+
+    def __init__(
+        self, description: Description, clone: Any, mapping: Any, names: Sequence[str]
+    ) -> None:
+        """Call inside `editing(clone)`. `mapping` leads from the described program to the clone."""
+        self._listing = description.listing
+        self._clone = clone
+        self._mapping = mapping
+        self._taps: list[_Tap] = []
+        self._holders: list[Any] = []
+        self._scope: Any = None
+        columns = [op.attrs()["col"] for op in ops_of(clone.global_block()) if _is_fetch(op)]
+        #: How many of a run's results are the user's own.
+        self.offset = max(columns, default=-1) + 1
+        self._columns = itertools.count(self.offset)
+        self._prefix = f"featscope{next(_serial)}_"
+        for name in names:
+            self._insert(name, description.sites[name])
+
+    def _insert(self, name: str, site: Site) -> None:
+        value = self._mapping.look_up(self._listing.values[site.key])
+        shape, dtype = declared(value)
+        variable = f"{self._prefix}{len(self._taps)}"
+        nested = site.block.owner is not None
+        wider = (_LISTED_AS if nested else _FETCHED_AS).get(dtype)
+        if nested:
+            # A fetch can miss writes from inner blocks, but a variable of the scope gets them all.
+            pir.set_insertion_point(self._clone.global_block().front())
+            array = ops.create_array(_data_type(wider) if wider else value.dtype)
+            ops.set_persistable_value(array, variable)
+            array.persistable = True
+        self._move_to(site, value)
+        if value.is_selected_row_type():
+            value = _densified(value)
+        if wider:
+            value = ops.cast(value, _data_type(wider))
+        if nested:
+            ops.array_write_(array, value, ops.array_length(array))
+        else:
+            ops.fetch(value, variable, next(self._columns)).persistable = True
+            variable += "@fetch"
+        self._taps.append(_Tap(name, site, variable, shape or (), dtype, bool(wider)))
+
+    def _move_to(self, site: Site, value: Any) -> None:
+        producer = self._listing.producers[site.key]
+        if producer.block is site.block and site.key in producer.results:
+            pir.set_insertion_point_after(value.get_defining_op())
+            return
+        # A loop's argument, or a gradient that comes into a branch: read it as the block begins.
+        owner = site.block.owner
+        assert owner is not None
+        result = next(value for value in owner.op.results() if value.initialized())
+        blocks = list(self._mapping.look_up(result).get_defining_op().blocks())
+        pir.set_insertion_point(blocks[owner.blocks.index(site.block)].front())
+
+    def bind(self, scope: Any) -> None:
+        """Find the variables, which exist once the clone has been compiled in `scope`."""
+        self._scope = scope
+        for tap in self._taps:
+            variable = scope.var(tap.variable)
+            nested = tap.site.block.owner is not None
+            self._holders.append(
+                variable.get_dense_tensor_array() if nested else variable.get_tensor()
+            )
+
+    def reset(self) -> None:
+        """Forget the previous run's values, and keep their memory for the next."""
+        for tap, holder in zip(self._taps, self._holders):
+            if tap.site.block.owner is None:
+                holder._set_dims(_UNWRITTEN)
+            else:
+                holder._move_to_list()
+
+    def read(self, skipped: dict[str, str]) -> Iterator[tuple[str, Tapped]]:
+        """The values, which the next run overwrites. What did not arrive goes into `skipped`."""
+        for tap, holder in zip(self._taps, self._holders):
+            if tap.site.block.owner is None:
+                if holder.shape() == _UNWRITTEN:
+                    skipped[tap.name] = NO_VALUE
+                else:
+                    yield tap.name, _read(tap, holder)
+                continue
+            passes = tuple(_read_listed(tap, tensor) for tensor in holder._move_to_list())
+            if not passes:
+                skipped[tap.name] = NOT_RUN
+            elif tap.site.block.in_loop:
+                yield tap.name, Tapped.looped(passes[::-1] if tap.site.backwards else passes)
+            else:
+                yield tap.name, passes[0]
+
+    def release(self) -> None:
+        """Take the variables out of the scope. The clone must never run again."""
+        self._holders.clear()
+        if self._scope is not None:
+            self._scope.erase([tap.variable for tap in self._taps])
+            self._scope = None
+
+
+def _is_fetch(op: Any) -> bool:
+    return op.name() == "pd_op.fetch"
+
+
+def _data_type(name: str) -> Any:
+    return getattr(paddle.base.core.DataType, name.upper())
+
+
+def _densified(rows: Any) -> Any:
+    """Sparse rows as the dense tensor that they stand for."""
+    return ops.add_n([ops.full(rows.shape, 0.0, rows.dtype, paddle.base.core.Place()), rows])
+
+
+def _read(tap: _Tap, tensor: Any) -> Tapped:
+    tapped = tapped_of(tensor, tap.dtype)
+    if not tap.widened or tapped.data is None:
+        return tapped
+    data = tapped.data if tap.dtype.startswith("float8") else tapped.data.astype(tap.dtype)
+    return Tapped(data, tap.dtype, tapped.shape)
+
+
+def _read_listed(tap: _Tap, tensor: Any) -> Tapped:
+    if tensor._is_initialized():
+        return _read(tap, tensor)
+    # Writing an empty tensor to an array stores nothing, not even its shape.
+    shape = tuple(size or 0 for size in tap.shape)
+    return Tapped(np.empty(shape, "float32"), tap.dtype, shape)

@@ -1,0 +1,38 @@
+"""Paddle's values and tensors in the project's terms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import paddle
+
+from ..._model import Shape, Tapped
+
+
+def dtype_name(dtype: Any) -> str:
+    return dtype.name.lower()
+
+
+def is_tensor(value: Any) -> bool:
+    return value.is_dense_tensor_type() or value.is_selected_row_type()
+
+
+def declared(value: Any) -> tuple[Shape | None, str]:
+    """The shape and dtype that a program gives a value."""
+    if not is_tensor(value):
+        return None, ""
+    return tuple(None if size < 0 else size for size in value.shape), dtype_name(value.dtype)
+
+
+def tapped_of(tensor: Any, dtype: str) -> Tapped:
+    """View a tensor without copying it, if it is on the host. `dtype` is the declared one."""
+    shape = tuple(tensor.shape())
+    if min(shape, default=0) < 0:
+        return Tapped(None, dtype, shape)
+    if 0 in shape:
+        held = "float32" if dtype.startswith(("bfloat", "float8")) else dtype
+        return Tapped(np.empty(shape, held), dtype, shape)
+    if not tensor._place().is_cpu_place():
+        tensor = tensor._copy(paddle.CPUPlace())
+    return Tapped.of(np.asarray(tensor))
