@@ -73,6 +73,8 @@ def _model_of(program: Any) -> Model:
     known = _models.get(id(program))
     if known and known[1].is_current():
         return known[1]
+    if known:
+        known[1].close()
     model = open_model(program)
     if model.is_step:
         _models[id(program)] = program, model
@@ -164,7 +166,8 @@ def attach(
 
     def detach() -> None:
         leave()
-        if not _hub.watchers:
-            _models.clear()
+        while _models and not _hub.watchers:
+            _, (_, model) = _models.popitem()
+            model.close()
 
     return detach

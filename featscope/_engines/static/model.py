@@ -66,6 +66,9 @@ class Model(Protocol):
     def infer(self, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
         """The graph with the shapes that these input shapes give. No kernel runs."""
 
+    def close(self) -> None:
+        """Free what tapped runs left behind. The model can still name things, and run again."""
+
 
 class Isolated(Protocol):
     """A private copy of a program, cut to what a feed reaches, that changes nothing when run."""
