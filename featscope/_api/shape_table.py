@@ -23,7 +23,7 @@ class Shapes(Mapping[str, Tuple[int, ...]]):
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._listed = [tensor for tensor in graph if tensor.kind in ("input", "activation")]
+        self._listed = [tensor for tensor in graph if tensor.is_default]
 
     def __getitem__(self, key: Any) -> tuple[int, ...]:
         for name in [key] if isinstance(key, str) else _engines.names_of(key):

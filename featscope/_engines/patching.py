@@ -23,14 +23,23 @@ class Patches:
         setattr(owner, name, replacement)
 
     def restore(self) -> None:
-        while self._replaced:
-            owner, name, original, replacement = self._replaced.pop()
+        self.lift()
+        self._replaced.clear()
+
+    def lift(self) -> None:
+        """Put the originals back until `lower`."""
+        for owner, name, original, replacement in reversed(self._replaced):
             if vars(owner).get(name) is not replacement:
                 continue  # Someone wrapped ours since. Theirs stays, and ours passes through.
             if original is _INHERITED:
                 delattr(owner, name)
             else:
                 setattr(owner, name, original)
+
+    def lower(self) -> None:
+        for owner, name, original, replacement in self._replaced:
+            if vars(owner).get(name, _INHERITED) is original:
+                setattr(owner, name, replacement)
 
 
 class Hub(Generic[_Watcher]):

@@ -53,6 +53,11 @@ class Tensor:
     attrs: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @property
+    def is_default(self) -> bool:
+        """Whether a watch with no `select` records it."""
+        return self.kind in ("input", "activation")
+
+    @property
     def gradient_of(self) -> str | None:
         return self.name[: -len(GRAD)] if self.kind == "gradient" else None
 

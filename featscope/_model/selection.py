@@ -12,7 +12,6 @@ from .graph import GRAD, Graph, Tensor
 from .ops import op_family
 
 _OP = "op:"
-_DEFAULT_KINDS = ("input", "activation")
 _CALL_OR_ITEM = re.compile(r"(#\d+)?(\[.*\])?$")
 
 
@@ -129,7 +128,7 @@ class Selection:
                     if user.kind not in ("parameter", "gradient")
                 )
             )
-        return self.is_default and tensor.kind in _DEFAULT_KINDS
+        return self.is_default and tensor.is_default
 
     def unmatched(
         self, graphs: Iterable[tuple[str, Graph]], *, later_streams: bool = False
@@ -148,7 +147,7 @@ class Selection:
 
     def _reaches(self, pattern: str, tensor: Tensor, prefix: str) -> bool:
         """Wide patterns stay with the forward pass: "conv*" brings in no weight or gradient."""
-        if tensor.kind in _DEFAULT_KINDS or (tensor.kind == "parameter" and self.params):
+        if tensor.is_default or (tensor.kind == "parameter" and self.params):
             return _names(pattern, tensor, prefix)
         if pattern.startswith(_OP):
             return tensor.kind in ("constant", "functional") and _names(pattern, tensor, prefix)

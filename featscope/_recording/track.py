@@ -31,9 +31,15 @@ class Track:
 
     @property
     def inputs(self) -> list[str]:
-        """The names of the tensors that its op consumes, recorded or not."""
+        """The names of what it consumes.
+
+        Parameters, constants and the ops inside dygraph layers appear only if they were recorded.
+        """
         reader, stream, tensor = self._origin
-        return [reader.prefix(stream) + name for name in tensor.inputs]
+        store = self._store
+        graph = store.graph(stream)
+        shown = {*store.recorded(stream), *(other.name for other in graph if other.is_default)}
+        return [reader.prefix(stream) + name for name in graph.nearest_inputs(tensor.name, shown)]
 
     @property
     def steps(self) -> list[int]:
