@@ -37,5 +37,10 @@ def made_at(maker: Tensor | OpCall) -> str:
     return f"{maker.op} at {maker.source}" if maker.source else maker.op
 
 
+def given(kind: str, name: str) -> str:
+    """As "the input image". A dygraph input's name already says what it is."""
+    return name if f"{kind}[" in name else f"the {kind} {name}"
+
+
 def position(index: Iterable[int]) -> str:
     return str([int(place) for place in index])

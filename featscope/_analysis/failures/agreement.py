@@ -106,7 +106,7 @@ def _broadcast(scene: Scene) -> Cause | None:
         long, short = (first, second) if len(first.shape) >= len(second.shape) else (second, first)
         gap = len(long.shape) - len(short.shape)
         # Fluid lines the shorter input up at `axis`, and everything else at the end.
-        start = axis if axis is not None and axis >= 0 and gap else gap
+        start = axis if axis is not None and axis >= 0 else gap
         for short_axis, size in enumerate(short.shape):
             long_axis = start + short_axis
             if long_axis >= len(long.shape):
@@ -115,7 +115,7 @@ def _broadcast(scene: Scene) -> Cause | None:
             if 1 in (size, other) or not differ(size, other):
                 continue
             rule = "Sizes must be equal, or one of them 1"
-            if not gap:
+            if not gap and not start:
                 return _on_axis(scene, first, second, long_axis, rule)
             lined = "at their last axes" if start == gap else f"from axis {start}"
             return Cause(

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
-from ..._model import Crash, Failure, OpCall, Shape, Tapped, format_shape, printable
+from ..._model import Crash, Failure, OpCall, Shape, Tapped, printable
 from ..lineage import ancestors
 from ..spelling import family
-from ..wording import arrows, listed, made_at
+from ..wording import arrows, given, listed, made_at
 from .checking import find_cause, scene_in_graph, scene_of
 from .feeds import check_batch
 from .scene import Argument, Cause, Scene
@@ -41,8 +41,10 @@ def explain(crash: Crash, step: int) -> Failure:
     elif summary and raiser and _ran_on(call, raiser):
         lines.append(f"Paddle raised in {raiser}: {summary}")
     told = "\n".join(lines)
-    if any(_shown(argument) not in told for argument in scene.arguments):
-        lines.append(f"Inputs: {listed(map(_typed, scene.arguments), limit=8)}")
+    inputs = [(argument, _small(scene, argument)) for argument in scene.arguments]
+    if any(values or str(argument) not in told for argument, values in inputs):
+        typed = (f"{argument} {argument.dtype}{values}" for argument, values in inputs)
+        lines.append(f"Inputs: {listed(typed, limit=8)}")
 
     suspects = [name for cause in causes for name in cause.suspects]
     suspects = suspects or [argument.name for argument in scene.arguments[:2]]
@@ -111,7 +113,7 @@ def _emptied(scene: Scene) -> Cause | None:
     empty = (t for t in lineage.graph if t.name in earlier and _is_empty(lineage.shape(t.name)))
     first = next(empty, None)
     if first is None or first.kind == "input":
-        name = "" if first is None else f"the input {lineage.describe(first.name)}"
+        name = "" if first is None else given("input", lineage.describe(first.name))
         because = f", because {name} is" if first and first.name != argument.name else ""
         return Cause([f"{argument} is empty{because}."], [argument.name], certain=False)
     making = scene_in_graph(first, lineage)
@@ -138,18 +140,13 @@ def _ran_on(call: OpCall, raiser: str) -> bool:
     return blamed not in (family(raiser), "feed", "read") and raiser not in _CONTAINERS
 
 
-def _small(argument: Argument) -> str:
-    values = argument.values
-    shown = values is not None and 0 < values.size <= SHOWN_VALUES
-    return f" = {show_values(values)}" if shown and values is not None else ""
-
-
-def _shown(argument: Argument) -> str:
-    return f"{argument}{_small(argument)}"
-
-
-def _typed(argument: Argument) -> str:
-    return f"{argument.name} {format_shape(argument.shape)} {argument.dtype}{_small(argument)}"
+def _small(scene: Scene, argument: Argument) -> str:
+    """The values of a small input. Those of weights would only be noise."""
+    tensor, values = scene.lineage.graph.get(argument.name), argument.values
+    if values is None or (tensor and tensor.kind == "parameter"):
+        return ""
+    most = 2 * SHOWN_VALUES if argument.is_integer else SHOWN_VALUES
+    return f" = {show_values(values)}" if 0 < values.size <= most else ""
 
 
 def _nearest_first(chains: Sequence[Sequence[str]]) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 from ..._model import Shape, format_shape
 from ..lineage import Lineage
 from ..spelling import attr, family, integer
-from ..wording import listed, made_at
+from ..wording import given, listed, made_at
 
 
 class Argument(NamedTuple):
@@ -80,7 +80,7 @@ class Scene:
         if tensor is None:
             return f"The {size} comes from {name}."
         if tensor.kind in ("input", "parameter"):
-            return f"The {size} comes from the {tensor.kind} {self.lineage.describe(name)}."
+            return f"The {size} comes from {given(tensor.kind, self.lineage.describe(name))}."
         sources = self.lineage.chain(name)[1:2]
         made = f"from {before}" if before is not None else ""
         if not made and sources:

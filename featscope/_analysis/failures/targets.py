@@ -5,10 +5,12 @@ from __future__ import annotations
 from math import prod
 from typing import NamedTuple
 
+import numpy as np
+
 from ..spelling import attr, integers
 from ..wording import listed
 from .scene import Argument, Cause, Scene, differ
-from .tracing import origin_line, trace
+from .tracing import origin_line, trace, values_of
 
 _SHAPE_SLOTS = ("shapetensor", "shapetensorlist", "expand_shapes_tensor", "shape")
 _REPEAT_SLOTS = ("repeattimes", "expandtimes", "repeat_times_tensor", "expand_times_tensor")
@@ -69,11 +71,22 @@ def _target(
 
 def _origin(scene: Scene, target: _Target, index: int) -> tuple[list[str], list[str]]:
     """The line that says where one size came from, and the tensor that holds it."""
-    if not target.holders:
+    holder = target.holders[index] if target.holders else _read_out(scene, target.sizes[index])
+    if holder is None:
         return [], []
-    argument, place = target.holders[index]
+    argument, place = holder
     line = origin_line(scene, target.sizes[index], trace(scene, argument, place))
     return [line] if line else [], [argument.name]
+
+
+def _read_out(scene: Scene, size: int) -> tuple[Argument, int] | None:
+    """The latest tensor that holds a bad size: in dygraph, sizes reach an op as plain numbers."""
+    for tensor in reversed(list(scene.lineage.graph)) if size < -1 else ():
+        values = values_of(scene, tensor.name) if "int" in tensor.dtype else None
+        if values is not None and (values == size).any():
+            argument = Argument(tensor.name, values.shape, tensor.dtype, values=values)
+            return argument, int(np.argmax(values == size))
+    return None
 
 
 def _negative(

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..lineage import ancestors
 from ..spelling import family
-from ..wording import listed, made_at, position
+from ..wording import given, listed, made_at, position
 from .scene import Argument, Scene
 
 #: Larger tensors are named without their values.
@@ -84,13 +84,13 @@ def origin_line(scene: Scene, value: int, found: Trace) -> str | None:
         return None
     if tensor.kind == "input":
         place = f", at position {position(found.place)}" if found.place else ""
-        return f"The {value} comes from the input {tensor.name}{place}."
+        return f"The {value} comes from {given('input', tensor.name)}{place}."
     line = f"The {value} was computed by {made_at(tensor)}"
     if tensor.inputs:
         line += f" from {listed(with_values(scene, source) for source in tensor.inputs)}"
     roots = [root.name for root in ancestors(graph, tensor.name) if root.kind == "input"]
     if set(roots) - set(tensor.inputs):
-        line += f", and depends on the input{'s' * (len(roots) > 1)} {listed(roots)}"
+        line += f", and depends on {listed(given('input', root) for root in roots)}"
     return line + "."
 
 

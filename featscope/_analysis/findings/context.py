@@ -9,7 +9,7 @@ from typing import Hashable, Iterable
 from ..._model import Finding, Graph, StepFacts, Summary, Tensor, printable
 from ..lineage import Lineage, ancestors, maker, users
 from ..spelling import LEARNED, MOVES, family, is_layer
-from ..wording import made_at
+from ..wording import given, made_at
 
 
 class Casebook:
@@ -120,7 +120,7 @@ class Context:
         """As "conv2d_0 (conv2d at train.py:41)"."""
         tensor = self.graph[name]
         if tensor.kind in ("input", "parameter", "gradient"):
-            return f"the {tensor.kind} {self.label(name)}"
+            return given(tensor.kind, self.label(name))
         return f"{self.label(name)} ({made_at(tensor)})"
 
     def lineage(self, facts: StepFacts) -> Lineage:

@@ -21,6 +21,7 @@ HALF = 0.5
 LEAST_CHANNELS = 4
 #: The values that each channel must have had, over one step or several.
 LEAST_VALUES = 16
+FAR_VALUES = 2
 
 _FIRST_LOOK = 1 << 14
 _LARGEST_LOOK = 1 << 22
@@ -141,7 +142,7 @@ class DeadChannels:
             elif relu is None or context.follows_report(RULE, relu):
                 if relu or users(context.graph, name):
                     probe.axis = None
-            elif probe.values < LEAST_VALUES:
+            elif probe.values < (FAR_VALUES if self._is_far(facts, name) else LEAST_VALUES):
                 continue
             elif self._is_dead(facts, name, probe):
                 found.append(self._report(facts, name, relu, probe))
@@ -173,12 +174,16 @@ class DeadChannels:
         source = made.inputs[0] if family(made.op) in RELUS else name
         return facts.snapshots[source].summary if source in facts.snapshots else None
 
+    def _is_far(self, facts: StepFacts, name: str) -> bool:
+        """Whether the values before the ReLU lie further below zero than chance would put them."""
+        before = self._before_relu(facts, name)
+        return before is not None and before.min < 0 and before.mean < -before.max / 2
+
     def _is_dead(self, facts: StepFacts, name: str, probe: _Probe) -> bool:
         assert probe.alive is not None
         channels = len(probe.alive)
         dead = channels - int(probe.alive.sum())
-        before = self._before_relu(facts, name)
-        if before and before.mean < -before.max / 2 and before.min < 0:
+        if self._is_far(facts, name):
             return channels >= 2
         # With few channels, or few samples, chance alone silences most of them.
         beyond_chance = dead == channels or dead >= channels / 2 + 1.5 * channels**0.5
@@ -201,7 +206,7 @@ class DeadChannels:
             name,
             probe.first_step,
             f"{len(dead)} of {len(probe.alive)} channels of {context.describe(relu)} are zero for "
-            f"every sample{steps}: {listed(map(str, dead))}. They pass no gradient back.",
+            f"every sample{steps}: {listed(map(str, dead), 10)}. They pass no gradient back.",
             before
             and f"Before the ReLU, values run from {number(before.min)} to {number(before.max)}.",
             "Check the bias and the initial weights, lower the learning rate, or use a leaky ReLU.",

@@ -5,8 +5,9 @@ from __future__ import annotations
 from ..._model import GRAD, Finding, StepFacts, Summary, Tapped, Tensor
 from ..lineage import maker, real_users, users
 from ..spelling import LEARNED, families, family
-from .births import Sighting, backward_lines, forward_lines, parameter_lines, sight
+from .births import Birth
 from .context import Context
+from .sightings import Sighting, sight
 
 RULE = "non-finite"
 
@@ -50,7 +51,7 @@ class NonFinite:
         backward = tensor.kind in ("gradient", "parameter")
         if self._looks[backward] > 0 and tapped.data is not None:
             seen = self._bad[name] = sight(tapped, tensor, summary)
-            if seen.only_negative and not backward:
+            if seen and seen.only_negative and not backward:
                 self._negative.add(name)
                 return
             self._looks[backward] -= 1
@@ -81,12 +82,7 @@ class NonFinite:
         if tensor.kind != "input" and (spoiled or self._blames_old_parameters(facts, tensor)):
             return []
 
-        if tensor.kind == "gradient":
-            lines = backward_lines(context, facts, tensor, self._bad)
-        elif tensor.kind == "parameter":
-            lines = parameter_lines(context, facts, tensor, self._bad, trains=self._trains)
-        else:
-            lines = forward_lines(context, facts, tensor, self._bad, trains=self._trains)
+        lines = Birth(context, facts, tensor, self._bad, self._trains).lines()
         for rule in ("exploding", "input-range"):
             if rule in casebook.first:
                 lines.append(f"See first the {rule} finding at step {casebook.first[rule].step}.")
@@ -110,8 +106,7 @@ class NonFinite:
             by_kind.get(graph[name].kind, by_kind["forward"]).append(name)
 
         for name in by_kind["parameter"]:
-            seen = self._bad[name]
-            if graph[name].attrs.get("trainable", True) or (seen and seen.nans):
+            if graph[name].attrs.get("trainable", True) or facts.snapshots[name].summary.nans:
                 return name
         faults = (name for name in by_kind["forward"] if self._is_fault(facts, name))
         first = next(faults, None)
