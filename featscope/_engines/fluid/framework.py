@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import ctypes
 import sys
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
@@ -49,6 +50,18 @@ def fingerprint(desc: Any) -> Any:
 
 def op_counts(desc: Any) -> list[int]:
     return [desc.block(index).op_size() for index in range(desc.num_blocks())]
+
+
+def never_free(item: Any) -> None:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(item))
+
+
+def inner_scopes(scope: Any) -> list[Any]:
+    """A scope's children, newest first."""
+    children = scope._kids()
+    for child in children:
+        never_free(child)  # Paddle 1.8 hands them over as Python's own, and still uses them.
+    return children[::-1]
 
 
 class RandomState:

@@ -32,7 +32,8 @@ class FluidModel:
         self._version = self._read_version()
         #: Set once a copy of the program runs in its place, which any edit would leave behind.
         self._exact_version: Any = None
-        self._outline = Outline(Listing(program.desc), _declared_inputs(program))
+        listing = Listing(program.desc)
+        self._outline = Outline(listing, _declared_inputs(program, listing))
         self.skipped: Mapping[str, str] = self._outline.skipped
         self.is_step = _is_step(self._outline)
         reads = [site.op for site in self._outline.inputs if site.op]
@@ -174,22 +175,30 @@ class FluidModel:
     def infer(self, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
         return with_shapes(self.graph, self._outline, shapes)
 
+    def close(self) -> None:
+        self._subjects.clear()
+        vars(self).pop("_whole", None)
+
 
 def _make_room(cache: dict[Any, Any]) -> None:
     if len(cache) >= _MAX_CACHED:
         del cache[next(iter(cache))]
 
 
-def _declared_inputs(program: Any) -> list[str]:
-    variables = [
-        variable
-        for variable in program.global_block().vars.values()
+def _declared_inputs(program: Any, listing: Listing) -> list[str]:
+    variables = program.global_block().vars
+    names = [
+        name
+        for name, variable in variables.items()
         if getattr(variable, "is_data", False) or variable.desc.need_check_feed()
     ]
-    # A clone lists its variables by name. Where Paddle numbers them, that gives the order back.
-    if variables and hasattr(variables[0].desc, "original_id"):
-        variables.sort(key=lambda variable: variable.desc.original_id())
-    return [variable.name for variable in variables]
+    made = (name for op in listing.blocks[0] for _, name in op.outputs if name in variables)
+    first = next(made, None)
+    if first is not None and variables[first].op is None:
+        # A clone forgets the order of declaration. That of first use is the best guess at it.
+        used = list(dict.fromkeys(name for op in listing.walk() for _, name in op.inputs))
+        names.sort(key=lambda name: used.index(name) if name in used else len(used))
+    return names
 
 
 def _is_step(outline: Outline) -> bool:

@@ -58,7 +58,7 @@ class Plan:
             return "it was not fed"
         if site.kind == "parameter":
             return None
-        if site.block == 0 and target.variables and variable.name not in target.variables:
+        if site.block == 0 and not target.has(variable.name):
             return "no op of the compiled program uses it" if site.op is None else _FUSED
         if site.is_parameters_gradient and target.reduces_to_one_device:
             return "ReduceStrategy.Reduce leaves its sum on one device only: use AllReduce"

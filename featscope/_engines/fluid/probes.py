@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import weakref
 from typing import Any, Callable, Mapping, Sequence
 
-from .framework import fluid
+from .framework import fluid, never_free
 from .listing import DENSE, Listing, Variable
 
 #: Called with one tensor for each variable, or None where it holds nothing. True stops the run.
@@ -81,7 +80,7 @@ class Edit:
             return (None, None) if stop else (None,)
 
         # Paddle drops its reference after Python has shut down, when freeing would crash.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(callback))
+        never_free(callback)
         number = fluid().core._append_python_callable_object_and_return_id(callback)
         self.insert(
             block,

@@ -11,7 +11,7 @@ import numpy as np
 from ..._model import Crash, Graph, StepFacts, Tapped
 from ..static.model import Call
 from .feeds import Feed, copy_feed, describe, first_of, split_feed
-from .framework import RandomState, fluid
+from .framework import RandomState, fluid, inner_scopes
 from .inference import infer_shapes
 from .outline import Site
 from .passes import across_devices
@@ -195,7 +195,7 @@ class TappedRun(PlainRun):
             return []
         parts = []
         for scope in plan.runnable._executor.local_scopes():
-            found = (tapped_of(find_tensor(kid, name)) for kid in reversed(scope._kids()))
+            found = (tapped_of(find_tensor(inner, name)) for inner in inner_scopes(scope))
             parts.append(next((part for part in found if part is not None), None))
         return parts
 

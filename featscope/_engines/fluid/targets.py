@@ -57,6 +57,9 @@ class Target:
             return "fuse_all_optimizer_ops ties the parameters' memory to the compiled graph"
         return None
 
+    def has(self, variable: str) -> bool:
+        return self.variables is None or variable in self.variables
+
     def stand_in(self, desc: Any) -> Any:
         """Something that runs `desc` as the target would, on the same parameters."""
         if not self.is_compiled:
@@ -97,8 +100,16 @@ def target_of(runnable: Any, outline: Outline) -> Target:
 
 
 def variables_in(compiled: Any) -> frozenset[str]:
+    """The variables that the passes of its BuildStrategy have left."""
     nodes = compiled._graph.nodes()
-    return frozenset(n.name() for n in nodes if n.is_var() and (n.inputs or n.outputs))
+    if nodes:
+        return frozenset(n.name() for n in nodes if n.is_var() and (n.inputs or n.outputs))
+    if len(compiled._places) == 1:
+        return frozenset()
+    # With no backward pass, the nodes move to a hidden graph for each device. On one they stay.
+    graph = fluid().core.Graph(compiled._graph.origin_program_desc())
+    single = type(compiled)(graph, build_strategy=compiled._build_strategy)
+    return variables_in(single._compile(fluid().core.Scope(), compiled._place))
 
 
 def _op_types(desc: Any) -> list[str]:
