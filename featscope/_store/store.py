@@ -22,7 +22,7 @@ from .reading import Latest, StoreReader
 from .records import encode_record
 from .series import BLOCK, read_logged, write_tiles
 from .temporary import new_temporary_file
-from .values import Arrays, arrays_of, delete_values, read_arrays, write_values
+from .values import arrays_of, delete_values, write_values
 
 LARGE_SUMMARIES = 1 << 30
 #: Tiles, roll-ups and indexes take about this many bytes for a tensor at a step.
@@ -173,20 +173,17 @@ class Store(StoreReader):
             )
 
     def drop_values(self, stream: str, steps: Iterable[int]) -> None:
-        """Free the disk that these steps' values take. The latest step's move to memory."""
+        """Let go of these steps' values. Later ones reuse their place in the file."""
         if self._database.inherited:
             return
-        steps = set(steps)
+        on_disk = set(steps)
         with self._database.lock:
-            last = self.last_step(stream)
-            if last is not None and last in steps and stream not in self._latest:
-                self._latest[stream] = Latest(last, self._arrays_on_disk(stream, last))
-            with self._database.writing() as connection:
-                delete_values(connection, self._stream_ids[stream], steps)
-
-    def _arrays_on_disk(self, stream: str, step: int) -> Arrays:
-        with self._reading() as connection:
-            return read_arrays(connection, self._stream_ids[stream], step, self._database.size())
+            if stream in self._latest and self._latest[stream].step in on_disk:
+                on_disk.remove(self._latest.pop(stream).step)
+                self._database.changes += 1
+            if on_disk:
+                with self._database.writing() as connection:
+                    delete_values(connection, self._stream_ids[stream], on_disk)
 
     def _write_latest(self, connection: sqlite3.Connection) -> None:
         for stream, (step, arrays) in self._latest.items():

@@ -17,9 +17,8 @@ from .records import MAX_RANK
 #: Small enough to stay in the processor's cache while SQLite copies it about.
 _CHUNK = 256 << 10
 _DTYPES = {
-    np.dtype(code).newbyteorder(order).str: np.dtype(code).newbyteorder(order)
-    for code in "?bBhHiIqQefdgFDG"
-    for order in "<>"
+    dtype.str: dtype
+    for dtype in (np.dtype(order + code) for order in "<>" for code in "?bBhHiIqQefdgFDG")
 }
 
 Key = Tuple[str, Piece]
@@ -169,12 +168,3 @@ def read_values(
         filled += piece.size
     require(filled == size, "some values are missing")
     return raw.view(place.dtype).reshape(place.shape)
-
-
-def read_arrays(connection: sqlite3.Connection, stream: int, step: int, file_size: int) -> Arrays:
-    """Everything that one step kept."""
-    query = "SELECT layout FROM kept WHERE stream = ? AND step = ?"
-    row = connection.execute(query, (stream, step)).fetchone()
-    keys = _decode_layout(_layout_blob(connection, row[0])) if row else {}
-    found = ((key, read_values(connection, stream, step, key, file_size)) for key in keys)
-    return {key: array for key, array in found if array is not None}

@@ -25,7 +25,7 @@ _lay_grid = inner()(lay_grid)
 
 
 @inner()
-def _find_extremes(block: np.ndarray) -> tuple[float, float, int]:
+def _find_extremes(block: np.ndarray) -> tuple[float, float, np.int32]:
     low = high = swap_form(block[0])
     zeros = np.int32(0)
     for index in range(block.size):

@@ -26,14 +26,14 @@ def blocks(array: np.ndarray, dtype: DTypeLike = np.float64) -> Iterator[np.ndar
     """The elements as small contiguous runs of real numbers, each valid until the next."""
     is_complex = array.dtype.kind == "c"
     for block in np.nditer(
-        np.atleast_1d(array),  # NumPy 1.23 buffers a 0-d array wrongly
+        [np.atleast_1d(array)],  # NumPy 1.23 buffers a 0-d array wrongly
         flags=["external_loop", "buffered", "zerosize_ok"],
-        op_flags=[["readonly", "contig", "aligned"]],
+        op_flags=[["readonly", "aligned"]],
         op_dtypes=[np.complex128 if is_complex else dtype],
         casting="unsafe",
         buffersize=_BLOCK,
     ):
-        yield np.abs(block) if is_complex else np.asarray(block)
+        yield np.abs(block) if is_complex else np.ascontiguousarray(block)
 
 
 def summarize(array: np.ndarray, dtype: str) -> Summary:
