@@ -19,7 +19,9 @@ _STEMS = {"split_with_num": "split"}
 _ONE_OUTPUT = frozenset(
     ("batch_norm", "sync_batch_norm", "layer_norm", "group_norm", "instance_norm", "dropout")
 )
-_SIDE_OUTLETS = frozenset(("xshape", "reserve_space", "reserve", "dropout_state_out"))
+_SIDE_OUTLETS = frozenset(
+    ("xshape", "reserve_space", "reserve", "inner_cache", "dropout_state_out")
+)
 _WRITES_SCOPE = ("builtin.set_parameter", "builtin.shadow_output", "pd_op.load_combine")
 _NOT_A_TENSOR = "It is a tensor array or a sparse tensor. Select the tensors that go into it."
 

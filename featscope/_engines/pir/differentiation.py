@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING, Any, Mapping
 
 import paddle
@@ -86,7 +87,8 @@ def _loss(model: PirModel) -> str:
 
 
 def differentiate(program: Any, target: Any, name: str, index: int | None) -> None:
-    with editing(program):
+    with editing(program), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Paddle's backward pass warns about its own calls.
         leaves = _thaw(program)
         if index is not None:
             target = paddle.slice(target, [1], [index], [index + 1 or 2**31 - 1]).sum()

@@ -158,11 +158,8 @@ class Backward:
 
     def _elements(self, key: Key | None) -> list[Key | None]:
         """As `Listing.flat`, with a gap for each gradient in a list that was not asked for."""
-        for user in self._listing.users.get(key or 0, ()):
-            if user.type == "builtin.split":
-                if self._listing.producers[key or 0].type != "builtin.combine":
-                    return list(user.results)
-        return list(self._listing.flat(key))
+        splits = [u for u in self._listing.users.get(key or 0, ()) if u.type == "builtin.split"]
+        return list(splits[0].results if splits else self._listing.flat(key))
 
     @staticmethod
     def _differentiated(node: Node, grad: Node) -> list[tuple[Key | None, Key | None]]:

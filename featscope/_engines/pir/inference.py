@@ -13,8 +13,8 @@ from paddle.base import core
 from ..._model import Graph, Shape
 from .building import editing
 from .description import Description
-from .listing import PLUMBING, Block, Key, Node
-from .signatures import argument_order, takes_numbers
+from .listing import DATA_SLOTS, PLUMBING, Block, Key, Node
+from .signatures import argument_order
 from .sizes import evaluate
 from .tensors import declared
 
@@ -122,15 +122,17 @@ class _Inference:
         arguments = dict(node.attrs)
         for slot, key in zip(node.slots, node.operands):
             setting = self._listing.setting(key, slot)
-            computed = self._computed(key, slot) if setting is None else None
-            if slot in _SIZE_SLOTS and (setting or computed):
-                sizes = np.ravel(setting or computed).tolist()
-                arguments.update(zip(("out_w", "out_h", "out_d"), reversed(sizes)), **{slot: None})
-            elif takes_numbers(node, slot) and (setting is not None or computed is not None):
-                arguments[slot] = computed if setting is None else setting
-                self.settings.setdefault(first, {})[slot] = arguments[slot]
-            else:
+            if setting is None and slot not in DATA_SLOTS:
+                setting = self._computed(key)
+            if setting is None:
                 arguments[slot] = self._stand_in(key)
+                continue
+            self.settings.setdefault(first, {})[slot] = setting
+            if slot in _SIZE_SLOTS:
+                arguments.update(zip(("out_w", "out_h", "out_d"), np.ravel(setting).tolist()[::-1]))
+                arguments[slot] = None
+            else:
+                arguments[slot] = self._constant(key or 0, setting)
         built = getattr(ops, node.name)(*(arguments[name] for name in argument_order(node)))
         while isinstance(built, (list, tuple)):
             built = next(item for item in built if item is not None)
@@ -139,7 +141,7 @@ class _Inference:
             op = op.operand_source(0).get_defining_op()
         return [value for value, key in zip(op.results(), node.results) if key is not None]
 
-    def _computed(self, key: Key | None, slot: str) -> Any | None:
+    def _computed(self, key: Key | None) -> Any | None:
         arrays = [self._numbers.get(item) for item in self._listing.flat(key)]
         known = [array for array in arrays if array is not None]
         if not known or len(known) < len(arrays):
@@ -147,6 +149,15 @@ class _Inference:
         if self._listing.values[key or 0].is_combine():
             return [array.item() for array in known]
         return known[0].tolist()
+
+    def _constant(self, key: Key, setting: Any) -> Any:
+        """Paddle reads the value of an operand that one of these two ops makes."""
+        if isinstance(setting, list) and all(isinstance(number, int) for number in setting):
+            return ops.full_int_array(setting, core.DataType.INT64, core.CPUPlace())
+        if isinstance(setting, list):
+            return self._stand_in(key)
+        value = self._listing.values[key]
+        return ops.full(value.shape, setting, value.dtype, core.CPUPlace())
 
     def _stand_in(self, key: Key | None) -> Any:
         if key is None:

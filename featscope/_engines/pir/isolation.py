@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Iterable, Mapping
 
-import paddle
 from paddle import pir
 from paddle.base import framework
 
@@ -47,13 +46,12 @@ class IsolatedProgram:
         self.description = Description(program)
         self.graph = Graph(whole.tensors.values())
         self._take_names(values)
-        for name in self.description.tensors:
-            if name in whole.tensors and whole.tensors[name].kind == "parameter":
-                if stored(scope, name) is None:
-                    raise FeatscopeError(
-                        f'The parameter "{name}" has no value yet. Run the startup program, or '
-                        "load the weights, in this scope first. featscope.shapes needs neither."
-                    )
+        for name, tensor in self.description.tensors.items():
+            if tensor.kind == "parameter" and stored(scope, name) is None:
+                raise FeatscopeError(
+                    f'The parameter "{name}" has no value yet. Run the startup program, or load '
+                    "the weights, in this scope first. featscope.shapes needs neither."
+                )
 
     def _take_names(self, values: dict[str, Any]) -> None:
         """Cutting ops away renumbers the rest, so go back to the whole program's names."""

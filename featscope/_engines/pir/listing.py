@@ -20,7 +20,7 @@ _NOT_ARGUMENTS = frozenset(
 )
 _LONGEST_ATTRIBUTE = 64
 # A single number in one of these slots is data, as in `x > 0`, and not a setting of the op.
-_DATA_SLOTS = frozenset(
+DATA_SLOTS = frozenset(
     ("", "x", "y", "input", "inputs", "index", "indices", "label", "condition", "weight", "i")
 )
 PLUMBING = frozenset(("builtin.combine", "builtin.split", "builtin.slice"))
@@ -192,7 +192,7 @@ class Listing:
             return None
         if producer.type == "pd_op.full_int_array":
             return None if slot in ("", "x") else list(producer.attrs["value"])
-        if slot in _DATA_SLOTS:
+        if slot in DATA_SLOTS:
             return None
         if producer.type == "builtin.combine":
             items = [self.setting(item, slot) for item in producer.operands]

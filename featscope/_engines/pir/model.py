@@ -36,7 +36,7 @@ class PirModel:
         self._size = program.num_ops()
         #: Leads from the user's Values to those of the description.
         self.mapping = pir.IrMapping()
-        self.description = description = Description(program.clone(self.mapping))
+        self.description = description = Description(_private_clone(program, self.mapping))
         self._keys: dict[Key, Key] = {}
         parameters = {}
         born = {}
@@ -105,3 +105,12 @@ class PirModel:
 
     def infer(self, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
         return infer_shapes(self.description, self.graph, shapes)
+
+
+def _private_clone(program: Any, mapping: Any) -> Any:
+    clone = program.clone(mapping)
+    for op in ops_of(clone.global_block()):
+        for argument in (argument for block in op.blocks() for argument in block.args()):
+            # A loaded program stores none, and building an op on such a value kills the process.
+            argument.stop_gradient = argument.stop_gradient
+    return clone

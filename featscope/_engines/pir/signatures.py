@@ -14,24 +14,19 @@ _STUB = "_typing/libs/libpaddle/pir/ops.pyi"
 
 
 @lru_cache(maxsize=None)
-def _stubs() -> dict[str, dict[str, str]]:
-    """The annotation of each argument of each builder, from the type stubs that Paddle ships."""
+def _stubs() -> dict[str, list[str]]:
+    """The arguments of each builder, from the type stubs that Paddle ships."""
     path = Path(paddle.__file__).parent / _STUB
     text = path.read_text(encoding="utf-8") if path.exists() else ""
     return {
-        name: dict(re.findall(r"(\w+): ([\w.\[]+)", arguments))
+        name: re.findall(r"(\w+): ", arguments)
         for name, arguments in re.findall(r"^def (\w+)\((.*)\) ->", text, re.MULTILINE)
     }
 
 
-def takes_numbers(node: Node, slot: str) -> bool:
-    """Whether the builder accepts plain numbers for an operand."""
-    return "Tensor" not in _stubs().get(node.name, {}).get(slot, "Tensor")
-
-
 def argument_order(node: Node) -> list[str]:
     """Operands come first, but one that stands for a setting sits among the attributes."""
-    listed = list(_stubs().get(node.name, ()))
+    listed = _stubs().get(node.name, [])
     # The op knows every attribute, whereas the stubs leave some out.
     order = list(node.op.get_attr_names())
     for slot in reversed(node.slots):
