@@ -72,7 +72,9 @@ def environment(session, paddle):
         session.run(python, "-m", "venv", str(folder), external=True)
     packages = ["-e", ".", *PADDLE[paddle], *TEST_TOOLS, *PRETRAINED, "nbval"]
     if shutil.which("uv"):
-        session.run("uv", "pip", "install", "-q", "--python", inside, *packages, external=True)
+        # Compiled as pip would, or each new process spends seconds on importing Paddle.
+        install = ["uv", "pip", "install", "-q", "--compile-bytecode", "--python", inside]
+        session.run(*install, *packages, external=True)
     else:
         session.run(inside, "-m", "pip", "install", "-q", *packages, external=True)
     session.env["PATH"] = os.path.dirname(inside) + os.pathsep + os.environ["PATH"]
@@ -117,7 +119,9 @@ def notebooks(session, paddle):
         if (path.name in NOTEBOOKS_FOR_1_8) == (paddle == "1.8")
     ]
     if not os.environ.get("FEATSCOPE_MODELS"):
-        for path in [path for path in chosen if "FEATSCOPE_MODELS" in Path(path).read_text("utf-8")]:
+        for path in [
+            path for path in chosen if "FEATSCOPE_MODELS" in Path(path).read_text("utf-8")
+        ]:
             session.warn(f"Skipping {path}: set FEATSCOPE_MODELS as it describes.")
             chosen.remove(path)
     strict = ["--nbval", "--nbval-current-env", "--nbval-sanitize-with", "notebooks/sanitize.cfg"]

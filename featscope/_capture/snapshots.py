@@ -43,7 +43,9 @@ def _copy_samples(
 ) -> np.ndarray | None:
     if samples == 0:
         return None
-    if samples is not None and shape and tensor.batch_axis == 0 and tensor.kind != "parameter":
+    # A squeeze can take the declared batch axis away from a batch of one.
+    has_rank = shape and len(shape) >= len(tensor.shape or ())
+    if samples is not None and has_rank and tensor.batch_axis == 0 and tensor.kind != "parameter":
         data = data[: samples if lod is None else count_rows(samples, shape[0], lod)]
     return np.array(data, order="C")
 
