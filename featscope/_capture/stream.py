@@ -179,7 +179,4 @@ class Step:
         stream = self._stream
         self._unpublished = False
         stream.store_description(self.facts)
-        # A copy, because the store may write it later and an open step goes on growing.
-        stream.watch.store.write_step(
-            stream.name, self.index, dict(self.facts.snapshots), keep=keep
-        )
+        stream.watch.store.write_step(stream.name, self.index, self.facts.snapshots, keep=keep)

@@ -6,6 +6,7 @@ dataclass takes five times as long to make.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Optional, Tuple
 
 import numpy as np
@@ -20,6 +21,11 @@ Lod = Tuple[Tuple[int, ...], ...]
 
 #: A place inside a snapshot: one device's part, one loop pass, or None for the snapshot itself.
 Piece = Optional[Tuple[Literal["part", "iteration"], int]]
+
+
+@lru_cache(maxsize=None)
+def _name_of(dtype: np.dtype) -> str:
+    return dtype.name  # NumPy works it out anew each time, in 3 microseconds.
 
 
 class Summary(NamedTuple):
@@ -64,11 +70,12 @@ class Tapped(NamedTuple):
     @staticmethod
     def of(array: np.ndarray, dtype: str | None = None, lod: Lod | None = None) -> Tapped:
         """Wrap a host array, decoding bfloat16, which Paddle delivers as uint16."""
-        if array.dtype == np.uint16:
+        name = _name_of(array.dtype)
+        if name == "uint16":
             wide = array.astype(np.uint32)
             wide <<= np.uint32(16)
             return Tapped(wide.view(np.float32), "bfloat16", array.shape, lod)
-        return Tapped(array, dtype or array.dtype.name, array.shape, lod)
+        return Tapped(array, dtype or name, array.shape, lod)
 
     @staticmethod
     def joined(parts: tuple[Tapped, ...]) -> Tapped:
