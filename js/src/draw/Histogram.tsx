@@ -1,0 +1,58 @@
+import { useState } from "preact/hooks";
+import { brief, percent, plural } from "../logic/format";
+import { type Size, within } from "../logic/paging";
+import { placeAt, tickDigits, valueAt } from "../logic/scales";
+import type { Span, Summary } from "../transport/protocol";
+import { bottomAxis, leftAxis, plotBox, write, yOf } from "./axes";
+import { Canvas, Outline, type Pen, type Point } from "./Canvas";
+import { Tooltip } from "./Tooltip";
+
+export function Histogram({ size, summary, log }: { size: Size; summary: Summary; log: boolean }) {
+  const { counts, range } = summary;
+  const [point, setPoint] = useState<Point | null>(null);
+  const box = plotBox(size);
+  const pitch = box.width / counts.length;
+  const peak = Math.max(...counts);
+  const hovered = peak && point && within(box, point.x, point.y) ? point : null;
+  const bin = placeAt(((hovered?.x ?? 0) - box.x) / box.width, [0, counts.length]);
+  const edges = [bin, bin + 1].map((edge) => valueAt(edge / counts.length, range));
+
+  function paint(pen: Pen) {
+    if (!peak) return write(pen, "No finite values", size.width / 2, size.height / 2, "center");
+    const span: Span = log ? [-0.3, Math.max(Math.log10(peak), 2)] : [0, peak];
+    leftAxis(pen, box, span, log, 1);
+    pen.fillStyle = pen.ink.accent;
+    const snap = (x: number) => Math.round(x * devicePixelRatio) / devicePixelRatio;
+    counts.forEach((count, each) => {
+      if (!count) return;
+      const bottom = box.y + box.height;
+      const top = Math.min(yOf(box, span, log ? Math.log10(count) : count), bottom - 1);
+      const [left, right] = [each, each + 1].map((edge) => snap(box.x + edge * pitch));
+      pen.fillRect(left, top, right - left - (pitch > 6 ? 1 : 0), bottom - top);
+    });
+    bottomAxis(pen, box, range);
+  }
+
+  return (
+    <>
+      <Canvas
+        size={size}
+        label={`Histogram from ${brief(summary.min)} to ${brief(summary.max)}`}
+        inputs={[summary, log]}
+        paint={paint}
+        onHover={setPoint}
+      />
+      {hovered && (
+        <>
+          <Outline {...box} x={box.x + bin * pitch} width={pitch} shaded />
+          <Tooltip at={hovered} area={size}>
+            <b>
+              {plural(counts[bin], "value")} ({percent(counts[bin] / summary.size)})
+            </b>
+            <span>{edges.map((edge) => brief(edge, tickDigits(edges))).join(" to ")}</span>
+          </Tooltip>
+        </>
+      )}
+    </>
+  );
+}

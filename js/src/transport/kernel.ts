@@ -1,0 +1,127 @@
+import { batch, effect, type Signal, signal } from "@preact/signals";
+import type { Host } from "./host";
+import { unpack } from "./wire";
+
+/** The part of an anywidget model that is used here. */
+export interface Model {
+  get(name: string): unknown;
+  set(name: string, value: unknown): void;
+  save_changes(): void;
+  send(content: unknown): void;
+  on(event: string, callback: (...details: never[]) => void): void;
+  off(event: string, callback: (...details: never[]) => void): void;
+  widget_manager?: { kernel?: Kernel | null };
+}
+
+/** JupyterLab's connection. Other front ends have none, or a different one. */
+interface Kernel {
+  clientId: string;
+  status: string;
+  sendControlMessage?(message: object, expectReply: boolean): { dispose(): void };
+  statusChanged?: {
+    connect(slot: () => void): void;
+    disconnect(slot: () => void): void;
+  };
+}
+
+/** The message type that the kernel listens for on its control channel, and our address there. */
+type Control = { type: string; widget: string } | null;
+
+/** A proxy may drop a control message that it does not know, so the ordinary route follows. */
+const CONTROL_PATIENCE_MS = 2000;
+const GONE = "The kernel that held this recording is gone. Run the cell again.";
+
+export function kernelHost(model: Model): Host & { close(): void } {
+  // Every view of a widget hears every reply, in other browser tabs too.
+  const view = Math.random().toString(36).slice(2);
+  const pending = new Map<string, (reply: ArrayBufferView | Error) => void>();
+  const traits = new Map<string, Signal<unknown>>();
+  const cleanups: (() => void)[] = [];
+  const kernel = model.widget_manager?.kernel;
+  const lost = signal(false);
+  let count = 0;
+  let writing = false;
+
+  function listen(event: string, callback: (...details: never[]) => void) {
+    model.on(event, callback);
+    cleanups.push(() => model.off(event, callback));
+  }
+
+  function lose() {
+    lost.value = true;
+    for (const settle of pending.values()) settle(new Error(GONE));
+  }
+
+  function sendByControl(request: { id: string }): boolean {
+    const control = model.get("_control") as Control;
+    if (!control || !kernel?.sendControlMessage) return false;
+    const header = {
+      msg_id: request.id,
+      msg_type: control.type,
+      session: kernel.clientId,
+      username: "",
+      date: new Date().toISOString(),
+      version: "5.3",
+    };
+    const content = { widget: control.widget, request };
+    const message = { channel: "control", header, parent_header: {}, metadata: {}, content };
+    try {
+      kernel.sendControlMessage({ ...message, buffers: [] }, false).dispose();
+      return true;
+    } catch {
+      return false;
+    }
+  }
+
+  listen("msg:custom", (message: { id: string; error?: string }, buffers: ArrayBufferView[]) =>
+    pending.get(message.id)?.(message.error === undefined ? buffers[0] : new Error(message.error)),
+  );
+  listen("comm:close", lose);
+  // One message may change several traits, and they have to be seen together.
+  listen("change", () => {
+    if (writing) return;
+    batch(() => {
+      for (const [name, trait] of traits) trait.value = model.get(name);
+    });
+  });
+  const onStatus = () => /dead|restarting/.test(kernel?.status ?? "") && lose();
+  kernel?.statusChanged?.connect(onStatus);
+  cleanups.push(() => kernel?.statusChanged?.disconnect(onStatus));
+
+  return {
+    lost,
+    standalone: false,
+    ask: <Reply>(kind: string, query: object) =>
+      new Promise<Reply>((resolve, reject) => {
+        if (lost.peek()) return reject(new Error(GONE));
+        const request = { id: `${view}-${count++}`, kind, query };
+        const delay = sendByControl(request) ? CONTROL_PATIENCE_MS : 0;
+        const timer = setTimeout(() => model.send(request), delay);
+        pending.set(request.id, (reply) => {
+          clearTimeout(timer);
+          pending.delete(request.id);
+          if (reply instanceof Error) reject(reply);
+          else resolve(unpack(reply));
+        });
+      }),
+    trait<T>(name: string) {
+      if (!traits.has(name)) {
+        const trait = signal(model.get(name));
+        traits.set(name, trait);
+        cleanups.push(
+          effect(() => {
+            if (trait.value === model.get(name)) return;
+            writing = true;
+            for (const [key, each] of traits) model.set(key, each.peek());
+            writing = false;
+            model.save_changes();
+          }),
+        );
+      }
+      return traits.get(name) as Signal<T>;
+    },
+    close() {
+      for (const cleanup of cleanups) cleanup();
+    },
+  };
+}
