@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import sys
 import traceback
@@ -54,9 +55,9 @@ def op_from_traceback(scope: Scope, error: BaseException) -> Op:
     if function is None:
         op = LayerCall(scope, type(scope.layer).__name__, scope.args, scope.kwargs)
     else:
-        code, values = function.f_code, function.f_locals
-        names = code.co_varnames[: code.co_argcount]
-        op = Op(scope, code.co_name, (), {name: values.get(name) for name in names})
+        names, rest, _, values = inspect.getargvalues(function)
+        named = {name: values.get(name) for name in names}
+        op = Op(scope, function.f_code.co_name, values.get(rest or "", ()), named)
     if users:
         frame, line = frames[users[-1]]
         op.site = frame.f_code.co_filename, line

@@ -57,7 +57,8 @@ def summarize(tensor: Any, dtype: str) -> Summary:
     for block, finite in _blocks(tensor):
         least = paddle.where(finite, block, paddle.full_like(block, math.inf)).min()
         most = paddle.where(finite, block, paddle.full_like(block, -math.inf)).max()
-        tallies = [_count(block == 0), _count(paddle.isnan(block)), _count(finite)]
+        # Paddle's == takes floats within 1e-8 of each other for equal.
+        tallies = [_count(block.abs() <= 0), _count(paddle.isnan(block)), _count(finite)]
         figures = _to_host(least, most, *tallies)
         low, high = min(low, figures[0]), max(high, figures[1])
         zeros, nans, count = (

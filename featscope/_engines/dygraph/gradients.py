@@ -34,7 +34,7 @@ class Gradients:
         self._followed: dict[str, weakref.ref[Any]] = {}
         #: A leaf outlives the step, so its hook has to be taken off.
         self._leaf_hooks: list[tuple[weakref.ref[Any], int]] = []
-        self._parameters: dict[str, None] = {}
+        self._parameters: set[str] = set()
         self._pass: Pass | None = None
         self._joined = False
         self._sick: Op | None = None
@@ -75,8 +75,6 @@ class Gradients:
 
     def begin(self, backward: Pass) -> None:
         self._pass, self._joined, self._sick = backward, False, None
-        if self._trace.recorded and any(map(self._trace.naming.find, backward.losses)):
-            self.join()
 
     def join(self) -> None:
         """Record the loss, once it is known to depend on this step."""
@@ -90,17 +88,17 @@ class Gradients:
         for loss in self._pass.losses:
             trace.naming.loss(loss, self._pass.site)
 
-    def finish(self, reached: bool, found: dict[int, Any] | None = None) -> None:
+    def finish(self, reached: bool, found: dict[int, Any]) -> None:
         """`found` has parameters' gradients by id, where they were not put in `.grad`."""
         trace = self._trace
         if reached and trace.recorded:
             self.join()
-        for name in self._parameters:
-            parameter = self._followed[name]()
-            if parameter is not None:
-                gradient = (found or {}).get(id(parameter))
-                self._record(name, parameter._grad_ivar() if gradient is None else gradient)
-        self._parameters, self._pass, self._sick = {}, None, None
+        for name, ref in reversed(self._followed.items()) if self._joined else ():
+            gradient = found.get(id(ref()))
+            if gradient is None and name in self._parameters and ref() is not None:
+                gradient = ref()._grad_ivar()
+            self._record(name, gradient)
+        self._parameters, self._pass, self._sick = set(), None, None
         if reached or self._joined:
             trace.went_backward = True
             trace.release()
@@ -124,7 +122,7 @@ class Gradients:
     def _arrive(self, name: str, kind: Kind, gradient: Any) -> None:
         self.join()
         if kind == "parameter":
-            self._parameters[name] = None  # More may be added to it before the pass ends.
+            self._parameters.add(name)  # More may be added to it before the pass ends.
         else:
             self._record(name, gradient)
 

@@ -6,33 +6,18 @@ import threading
 from contextlib import contextmanager
 from typing import Callable, Iterator
 
-from ..patching import _INHERITED, Patches
+from ..patching import Patches
 from . import compiled, layer_calls, op_calls, training
 from .events import watchers
 from .watcher import Watcher
 
-
-class _Liftable(Patches):
-    def lift(self) -> None:
-        for owner, name, original, replacement in self._replaced:
-            if vars(owner).get(name) is replacement:
-                if original is _INHERITED:
-                    delattr(owner, name)
-                else:
-                    setattr(owner, name, original)
-
-    def lower(self) -> None:
-        for owner, name, original, replacement in self._replaced:
-            if vars(owner).get(name, _INHERITED) is original:
-                setattr(owner, name, replacement)
-
-
-_patches = _Liftable()
+_patches = Patches()
 _lock = threading.RLock()
 
 
 class _State:
-    #: Ops are hooked only once a layer has run eagerly: a static program has no use for that.
+    #: Ops and optimizers are hooked once a layer has run eagerly. A static program has no use for
+    #: that, and by then the user's script has defined its own optimizers.
     ops_hooked = False
     lifts = 0
 
@@ -43,6 +28,8 @@ def join(watcher: Watcher) -> Callable[[], None]:
         if not watchers:
             layer_calls.install(_patches, _hook_the_rest, _lifted)
             compiled.install(_patches, _lifted)
+            op_calls.install_losses(_patches)
+            training.install(_patches)
         watchers.append(watcher)
 
     def leave() -> None:
@@ -66,7 +53,7 @@ def _hook_the_rest() -> None:
             if watchers and not _State.ops_hooked:
                 _State.ops_hooked = True
                 op_calls.install(_patches)
-                training.install(_patches)
+                training.install_optimizers(_patches)
 
 
 @contextmanager

@@ -63,10 +63,13 @@ def install(patches: Patches) -> None:
     for method, op in _OPERATORS.items():
         if f"__r{method}__" in vars(Eager):
             patches.wrap(Eager, f"__r{method}__", functools.partial(_hooked, op, swapped=True))
+    patches.wrap(paddle.autograd.PyLayer, "apply", lambda _: classmethod(_apply))
+
+
+def install_losses(patches: Patches) -> None:
     for name, function in list(vars(paddle.nn.functional).items()):
         if getattr(function, "__module__", None) == "paddle.nn.functional.loss":
             patches.wrap(paddle.nn.functional, name, functools.partial(_hooked_loss, name))
-    patches.wrap(paddle.autograd.PyLayer, "apply", lambda _: classmethod(_apply))
 
 
 def _hooked(name: str, original: _Function, swapped: bool = False) -> _Function:

@@ -13,7 +13,7 @@ from .. import static
 from ..protocol import Recorder
 from . import hooks
 from .naming import input_names
-from .tree import Tree, unwrapped, walk
+from .tree import Tree, parameters_of, unwrapped, walk
 from .watcher import Watcher, could_be_loss
 
 # Only a run can tell a functional op, a loss layer's class, or a stream.
@@ -27,7 +27,7 @@ def network_of(target: Any) -> Any:
 
 def is_static(layer: Any) -> bool:
     """Whether it was built in static mode, where its parameters hold no values."""
-    parameters = layer.parameters()
+    parameters = parameters_of(layer)
     if parameters:
         return not isinstance(parameters[0], paddle.Tensor)
     return not layer._init_in_dynamic_mode

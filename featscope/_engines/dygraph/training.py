@@ -22,20 +22,23 @@ _Function = Callable[..., Any]
 
 
 def install(patches: Patches) -> None:
-    patches.wrap(Eager, "backward", _hooked_backward)
-    patches.wrap(paddle.autograd, "backward", _hooked_backward)
-    patches.wrap(paddle, "grad", _hooked_work)
+    # Beneath Tensor.backward, paddle.autograd.backward and paddle.grad, however they were imported.
+    patches.wrap(paddle.base.core.eager, "run_backward", _hooked_backward)
+    patches.wrap(paddle.base.core.eager, "run_partial_grad", _hooked_work)
     patches.wrap(paddle.amp.AmpScaler, "scale", _hooked_scale)
     for kind in (paddle.amp.AmpScaler, paddle.amp.GradScaler):
         for name in {"step", "minimize", "update", "unscale_"} & vars(kind).keys():
             patches.wrap(kind, name, _hooked_work)
+    for kind in _with_subclasses(dataloader_iter._DataLoaderIterBase):
+        if "__next__" in vars(kind):
+            patches.wrap(kind, "__next__", _hooked_loading)
+
+
+def install_optimizers(patches: Patches) -> None:
     for kind in _with_subclasses(paddle.optimizer.Optimizer):
         for name in {"step", "minimize"} & vars(kind).keys():
             patches.wrap(kind, name, _hooked_update)
     patches.wrap(paddle.optimizer.Optimizer, "clear_grad", _hooked_work)
-    for kind in _with_subclasses(dataloader_iter._DataLoaderIterBase):
-        if "__next__" in vars(kind):
-            patches.wrap(kind, "__next__", _hooked_loading)
 
 
 def _with_subclasses(kind: type) -> set[type]:
@@ -98,7 +101,7 @@ def _hooked_backward(original: _Function) -> _Function:
     def backward(*args: Any, **kwargs: Any) -> Any:
         if here.trail is not None or here.muted:  # Recompute runs a pass inside the pass.
             return original(*args, **kwargs)
-        losses = tensors_in(args[:1] or [kwargs.get("tensors")])
+        losses = tensors_in(args[:1])
         scaled, here.scaled = here.scaled, None
         with backward_pass(Pass(losses, users_site(), scaled)):
             return original(*args, **kwargs)

@@ -44,6 +44,12 @@ def walk(root: Any, path: str = "") -> Iterator[tuple[str, Any]]:
             waiting += [(join(path, str(name)), child) for name, child in reversed(children)]
 
 
+def parameters_of(root: Any) -> list[Any]:
+    """Unlike `Layer.parameters`, this works in either of Paddle's modes."""
+    found = (one for _, layer in walk(root) for one in layer._parameters.values())
+    return list({id(one): one for one in found if one is not None}.values())
+
+
 class Tree:
     def __init__(self, root: Any) -> None:
         self.root = weakref.ref(root)

@@ -16,7 +16,7 @@ from ..protocol import Recorder, Stream
 from .events import Op, Role, Scope, here
 from .naming import Known, input_names
 from .trace import TAPE_ELEMENTS, Trace
-from .tree import Tree, unwrapped, walk
+from .tree import Tree, parameters_of, unwrapped, walk
 
 #: Models that `watch()` finds by itself. One that is built afresh at every step would never end.
 MAX_MODELS = 64
@@ -78,7 +78,7 @@ def names_in(graph: Graph, tree: Tree, item: Any) -> Sequence[str]:
 
 
 def could_be_loss(layer: Any) -> bool:
-    return bool(_LOSS.search(type(layer).__name__)) or not layer.parameters()
+    return bool(_LOSS.search(type(layer).__name__)) or not parameters_of(layer)
 
 
 class Watcher:
@@ -182,7 +182,7 @@ class Watcher:
         if owner is not None and self._finds_models and not here.in_layer:
             return self._found(owner)
         layers = [one for _, one in walk(layer)]
-        is_bare = not any(one._parameters for one in layers)
+        is_bare = not parameters_of(layer)
         is_named_so = bool(_LOSS.search(type(layer).__name__))
         is_paddles = all(type(one).__module__.startswith("paddle.nn.") for one in layers)
         may_be_loss = is_named_so or (is_bare and not here.in_layer)
