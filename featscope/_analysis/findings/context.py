@@ -52,11 +52,12 @@ class Roles:
 
     @cached_property
     def learned(self) -> list[str]:
-        """The outputs of convolutions, linear layers and their like."""
+        """The outputs of convolutions, linear layers, embeddings and their like."""
         return [
             name
             for name, kind in self.families.items()
-            if kind in LEARNED and self.has_weights(maker(self._graph, self._graph[name]))
+            if kind == "embedding"
+            or (kind in LEARNED and self.has_weights(maker(self._graph, self._graph[name])))
         ]
 
     @cached_property
@@ -83,6 +84,10 @@ class Roles:
     @cached_property
     def squashed(self) -> list[tuple[str, str]]:
         return [item for item in self.families.items() if item[1] in ("sigmoid", "tanh")]
+
+    @cached_property
+    def has_batch_norm(self) -> bool:
+        return "batch_norm" in self.families.values()
 
     def has_weights(self, tensor: Tensor) -> bool:
         """Whether the op takes a parameter, perhaps cast or transposed on the way."""
@@ -112,6 +117,10 @@ class Context:
         if self._roles.revision != self.graph.revision:
             self._roles = Roles(self.graph)
         return self._roles
+
+    def is_uncalibrated(self, facts: StepFacts) -> bool:
+        """Whether batch norms may still hold their first statistics, which normalise nothing."""
+        return not facts.trained and self.roles.has_batch_norm
 
     def label(self, name: str) -> str:
         return self.prefix + name

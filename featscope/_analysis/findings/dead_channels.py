@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._model import Finding, StepFacts, Summary, Tapped, Tensor
+from ..._summary import histogram_edges
 from ..lineage import maker, real_users, users
 from ..spelling import LEARNED, NORMS, RELUS, channels_last, families, family
 from ..wording import listed, number
@@ -18,6 +19,12 @@ RULE = "dead-channels"
 MOST = 0.75
 #: The share that is enough when the layer's values lie far below zero.
 HALF = 0.5
+#: Far below zero is below minus this, and below minus the layer's largest value.
+FAR = 3.0
+#: A wide layer is selective: one photograph leaves up to 80% of a trained ResNet's last one silent.
+WIDE = 256
+MOST_IF_WIDE = 0.95
+FURTHER_IF_WIDE = 3.0
 LEAST_CHANNELS = 4
 #: The values that each channel must have had, over one step or several.
 LEAST_VALUES = 16
@@ -142,9 +149,9 @@ class DeadChannels:
             elif relu is None or context.follows_report(RULE, relu):
                 if relu or users(context.graph, name):
                     probe.axis = None
-            elif probe.values < (FAR_VALUES if self._is_far(facts, name) else LEAST_VALUES):
+            elif (is_dead := self._is_dead(facts, name, probe)) is None:
                 continue
-            elif self._is_dead(facts, name, probe):
+            elif is_dead:
                 found.append(self._report(facts, name, relu, probe))
                 probe.axis = None
             else:
@@ -174,20 +181,28 @@ class DeadChannels:
         source = made.inputs[0] if family(made.op) in RELUS else name
         return facts.snapshots[source].summary if source in facts.snapshots else None
 
-    def _is_far(self, facts: StepFacts, name: str) -> bool:
-        """Whether the values before the ReLU lie further below zero than chance would put them."""
+    def _is_far(self, facts: StepFacts, name: str, channels: int) -> bool:
+        """Whether nearly half the values before the ReLU lie lower than chance would put them."""
         before = self._before_relu(facts, name)
-        return before is not None and before.min < 0 and before.mean < -before.max / 2
+        if before is None:
+            return False
+        limit = -max(FAR, before.max) * (FURTHER_IF_WIDE if channels >= WIDE else 1)
+        below = before.counts[histogram_edges(before)[1:] <= limit].sum()
+        return bool(before.max <= limit or below >= 0.9 * HALF * before.size)
 
-    def _is_dead(self, facts: StepFacts, name: str, probe: _Probe) -> bool:
+    def _is_dead(self, facts: StepFacts, name: str, probe: _Probe) -> bool | None:
+        """None while there have been too few values to tell."""
         assert probe.alive is not None
         channels = len(probe.alive)
         dead = channels - int(probe.alive.sum())
-        if self._is_far(facts, name):
-            return channels >= 2
-        # With few channels, or few samples, chance alone silences most of them.
+        if probe.values >= FAR_VALUES and channels > 1 and self._is_far(facts, name, channels):
+            return True
+        # With few channels, chance alone silences most of them.
         beyond_chance = dead == channels or dead >= channels / 2 + 1.5 * channels**0.5
-        return channels >= LEAST_CHANNELS and dead >= MOST * channels and beyond_chance
+        most = dead >= (MOST_IF_WIDE if channels >= WIDE else MOST) * channels
+        if channels < LEAST_CHANNELS or not (most and beyond_chance):
+            return False
+        return True if probe.values >= LEAST_VALUES else None
 
     def _report(self, facts: StepFacts, name: str, relu: str, probe: _Probe) -> Finding:
         assert probe.alive is not None

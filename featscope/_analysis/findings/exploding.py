@@ -12,7 +12,7 @@ RULE = "exploding"
 #: Over steps: this many times its first size, where a first size under 1 counts as 1.
 GROWTH = 1e3
 #: Over layers: this many times the size of the inputs, counted in the same way.
-AMPLIFICATION = 1e6
+AMPLIFICATION = 1e4
 
 
 class Exploding:
@@ -23,6 +23,7 @@ class Exploding:
         #: Each tensor's first size, and the step at which it had it.
         self._first: dict[str, tuple[float, int]] = {}
         self._sick_step = -1
+        self._trains = False
 
     def is_sick(self, facts: StepFacts) -> bool:
         return self._sick_step == facts.step
@@ -47,6 +48,7 @@ class Exploding:
 
     def review(self, facts: StepFacts) -> list[Finding]:
         context, snapshots = self._context, facts.snapshots
+        self._trains |= facts.trained
         large = []
         for name in self._names():
             if name in snapshots:
@@ -59,45 +61,48 @@ class Exploding:
             return []
 
         sizes = {name: self._size(facts, name) for name in large}
-        given = [
-            scale(snapshots[t.name].summary) for t in context.roles.inputs if t.name in snapshots
-        ]
-        grown = [n for n, size in sizes.items() if size >= GROWTH * max(1.0, self._first[n][0])]
-        amplified = [n for n, size in sizes.items() if size >= AMPLIFICATION * max([1.0, *given])]
-        amplified = [name for name in amplified if name in context.roles.families]
-        amplified = [name for name in amplified if name not in context.roles.losses]
+        grown, amplified = self._grown(sizes), self._amplified(facts, sizes)
         if not (grown or amplified) or self._fits_large_targets(facts):
             return []
         self._sick_step = facts.step
         if RULE in context.casebook.first:
             return []
         if grown:
-            name = grown[0]
-            first, step = self._first[name]
-            return [
-                context.report(
-                    RULE,
-                    name,
-                    facts.step,
-                    f"The typical size of {context.describe(name)} grew from {number(first)} at "
-                    f"step {step} to {number(sizes[name])}.",
-                    "Lower the learning rate, or clip the gradients.",
-                )
-            ]
-        name = amplified[0]
-        layers = [n for n in context.roles.learned if n in snapshots]
-        layers = [n for n in layers if context.roles.order[n] < context.roles.order[name]] + [name]
-        growth = arrows([number(self._size(facts, layer)) for layer in layers], limit=7)
-        return [
-            context.report(
-                RULE,
-                name,
-                facts.step,
-                f"Values grow from layer to layer, to a typical size of {number(sizes[name])} in "
-                f"{context.describe(name)}: {growth}.",
-                "Use smaller initial weights, such as Kaiming's or Xavier's, or add normalisation.",
+            first, step = self._first[grown]
+            evidence = (
+                f"The typical size of {context.describe(grown)} grew from {number(first)} at "
+                f"step {step} to {number(sizes[grown])}."
             )
+            advice = "Lower the learning rate, or clip the gradients."
+            return [context.report(RULE, grown, facts.step, evidence, advice)]
+        assert amplified is not None
+        order = context.roles.order
+        layers = [
+            n for n in context.roles.learned if n in snapshots and order[n] < order[amplified]
         ]
+        growth = arrows([number(self._size(facts, name)) for name in [*layers, amplified]], limit=7)
+        evidence = (
+            f"Values grow from layer to layer, to a typical size of {number(sizes[amplified])} in "
+            f"{context.describe(amplified)}: {growth}."
+        )
+        advice = "Use smaller initial weights, such as Kaiming's or Xavier's, or add normalisation."
+        return [context.report(RULE, amplified, facts.step, evidence, advice)]
+
+    def _grown(self, sizes: dict[str, float]) -> str | None:
+        # Without training, sizes change only with the data, which may start with a blank.
+        growth = GROWTH if self._trains else AMPLIFICATION
+        return next((n for n in sizes if sizes[n] >= growth * max(1.0, self._first[n][0])), None)
+
+    def _amplified(self, facts: StepFacts, sizes: dict[str, float]) -> str | None:
+        """A hidden layer that dwarfs the inputs. The last one is as large as its targets are."""
+        roles = self._context.roles
+        if not roles.learned or self._context.is_uncalibrated(facts):
+            return None
+        given = (facts.snapshots.get(tensor.name) for tensor in roles.inputs)
+        limit = AMPLIFICATION * max([1.0, *(scale(one.summary) for one in given if one)])
+        last = roles.order[roles.learned[-1]]
+        hidden = (name for name in sizes if name in roles.families and roles.order[name] < last)
+        return next((name for name in hidden if sizes[name] >= limit), None)
 
     def _fits_large_targets(self, facts: StepFacts) -> bool:
         """A model that learns prices in the thousands grows too, while its large loss falls."""

@@ -10,7 +10,7 @@ from .context import Context, Roles, scale
 RULE = "vanishing-gradient"
 
 #: The first layer's gradient norm, as a share of the last one's.
-RATIO = 1e-5
+RATIO = 1e-4
 
 
 class VanishingGradient:
@@ -18,6 +18,7 @@ class VanishingGradient:
         self._context = context
         self._roles: Roles | None = None
         self._ladders: tuple[list[str], list[str]] = ([], [])
+        self._entries_of: tuple[list[str], list[str]] = ([], [])
 
     def _ladder(self, facts: StepFacts) -> list[str]:
         """The layers' outputs, or else their weights, whose gradients are recorded: first to last.
@@ -45,17 +46,38 @@ class VanishingGradient:
                 return recorded
         return []
 
+    def _downstream(self, name: str) -> set[str]:
+        """The later layers' outputs and weights."""
+        graph = self._context.graph
+        later = list(descendants(graph, name))
+        weights = (s for tensor in later for s in tensor.inputs if s in graph)
+        return {t.name for t in later} | {s for s in weights if graph[s].kind == "parameter"}
+
+    def _entries(self, ladder: list[str]) -> list[str]:
+        """The layers that no other comes before."""
+        if self._entries_of[0] != ladder:
+            entries: list[str] = []
+            later: set[str] = set()
+            for name in ladder:
+                if name not in later:
+                    entries.append(name)
+                    later |= self._downstream(name)
+            self._entries_of = ladder, entries
+        return self._entries_of[1]
+
     def review(self, facts: StepFacts) -> list[Finding]:
         context = self._context
         if context.casebook.blocked or "input-range" in context.casebook.first:
             return []
-        ladder = self._ladder(facts)
-        if not ladder or not _norm(facts, ladder[0]) < RATIO * _norm(facts, ladder[-1]):
+        ladder = [] if context.is_uncalibrated(facts) else self._ladder(facts)
+        if not ladder:
             return []
-        first = ladder[0]
-        later = {tensor.name for tensor in descendants(context.graph, first)}
-        if context.graph[first].kind != "parameter":
-            ladder = [name for name in ladder if name == first or name in later]
+        # One of several first layers, such as attention's queries, may rightly get very little.
+        first = max(self._entries(ladder), key=lambda name: _norm(facts, name))
+        if not _norm(facts, first) < RATIO * _norm(facts, ladder[-1]):
+            return []
+        later = self._downstream(first)
+        ladder = [first, *(name for name in ladder if name in later and name != first)]
         norms = [_norm(facts, name) for name in ladder]
         faded = [norm for norm in norms if norm < RATIO * norms[-1]]
         # Nothing but zeros means a gate or a layer that starts at zero, and opens as it learns.
