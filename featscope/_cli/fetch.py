@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import os
 import re
-import sys
 from pathlib import Path
 from typing import Any, Callable
 
@@ -63,11 +62,17 @@ def run(flags: argparse.Namespace) -> int:
         recording = failed
     recording.save(output)
     reader = reader_of(recording)
-    wrote = printable(f"Recorded {text.count(len(reader.names()), 'tensor')} in {flags.output}.")
-    if recording.failure:  # The explanation is on stderr already.
-        print("\n".join([*map(printable, reader.store.notes()), wrote]), file=sys.stderr)
+    lines = [
+        *reader.store.notes(),
+        f"Recorded {text.count(len(reader.names()), 'tensor')} in {flags.output}.",
+    ]
+    if reader.skipped():
+        lines.append(f"{len(reader.skipped())} could not be captured: `featscope show` says why.")
+    print(printable("\n".join(lines)))
+    if recording.failure:  # It has been explained on stderr already.
         return 1
-    print("\n\n".join(filter(None, [wrote, diagnosis(reader)])))
+    if recording.findings:
+        print(f"\n{diagnosis(reader)}")
     return 0
 
 

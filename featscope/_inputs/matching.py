@@ -53,7 +53,7 @@ def match_shapes(declared: Sequence[Tensor], inputs: Any) -> dict[str, tuple[int
 
 def _is_paddles(given: Any) -> bool:
     """Whether it is a LoDTensor, whose sequence lengths a conversion would lose."""
-    return hasattr(given, "recursive_sequence_lengths")
+    return hasattr(given, "_share_data_with")
 
 
 def _mark_sizes(given: Any) -> Any:

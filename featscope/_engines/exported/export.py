@@ -18,6 +18,7 @@ from .files import EXPORT_ADVICE, OTHER_JSON, PROGRAM_JSON, WEIGHTS, Files, iden
 from .fluid_file import load_fluid
 from .pir_file import load_pir
 from .runtime import internal, reads_json, static_mode, version
+from .strict import strict
 from .weights import Weight, read_weights
 
 MAX_GRAPH_BYTES = 256 * 2**20
@@ -52,7 +53,7 @@ class Export:
 
     def fetch(self, recorder: Recorder, inputs: Any, grads: Grads) -> None:
         with self._mode():
-            fetch_program(recorder, self.model, inputs, grads, self.scope)
+            fetch_program(recorder, strict(self.model), inputs, grads, self.scope)
 
     def shapes(self, inputs: Any) -> Graph:
         with self._mode():

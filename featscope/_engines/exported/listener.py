@@ -29,6 +29,10 @@ class Slot(NamedTuple):
     def op_type(self) -> str:
         return op_type(self.op)
 
+    @property
+    def is_pir(self) -> bool:
+        return ":" in self.op
+
 
 def op_type(op: str) -> str:
     return op.partition(":")[0].rpartition(".")[2].replace("_instruction", "")
@@ -76,7 +80,8 @@ class _Session:
         if (moved and variable not in self._outputs) or not tensor._is_initialized():
             return
         # A PIR op has a number, and a repeat of it is a loop pass. A Fluid loop is not heard.
-        slot = Slot(op, variable, 0 if ":" in op else self._writes[variable])
+        slot = Slot(op, variable, 0)
+        slot = slot if slot.is_pir else slot._replace(rewrite=self._writes[variable])
         self._writes[variable] += 1
         self._writer[variable] = slot
         self.heard.reads[slot] = self._read
@@ -86,17 +91,15 @@ class _Session:
     def _copy(self, slot: Slot, tensor: Any) -> Tapped | None:
         dense = tensor.value().get_tensor()
         lod = lengths(dense.lod())
-        if dense._layout() not in ("ONEDNN", "MKLDNN"):
-            return Tapped.of(np.array(dense), lod=lod)
-        # Only a handle puts oneDNN's data back in order. None reaches into a loop's own scope.
-        with suppress(RuntimeError, ValueError):
-            return Tapped.of(
-                self._predictor.get_output_handle(slot.variable).copy_to_cpu(), lod=lod
-            )
-        if sum(size > 1 for size in tensor.shape) <= 1:
-            return Tapped.of(np.array(dense), lod=lod)
-        self.heard.permuted.add(slot)
-        return None
+        if dense._layout() in ("ONEDNN", "MKLDNN"):
+            # Only a handle puts oneDNN's data back in order. None reaches into a loop's own scope.
+            with suppress(RuntimeError, ValueError):
+                handle = self._predictor.get_output_handle(slot.variable)
+                return Tapped.of(handle.copy_to_cpu(), lod=lod)
+            if sum(size > 1 for size in tensor.shape) > 1:
+                self.heard.permuted.add(slot)
+                return None
+        return Tapped.of(np.array(dense), lod=lod)
 
 
 def lengths(offsets: list[list[int]]) -> Lod | None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from typing import Mapping, Sequence, cast
+from typing import Callable, Mapping, Sequence, cast
 
 import numpy as np
 
@@ -14,13 +15,16 @@ from .pairing import pair
 
 _FROM_FILES = "featscope.fetch(path, inputs) gives it from the exported files"
 _FUSED = (
-    f"the Predictor's optimiser fused or folded it away. {_FROM_FILES}, and "
-    "config.switch_ir_optim(False) keeps more"
+    f"the Predictor's optimiser fused or folded it away, or its hooks do not show it. {_FROM_FILES}"
 )
 _IN_LOOP = f"the Predictor's hooks do not show it inside a loop or branch. {_FROM_FILES}"
 _NOT_RUN = "its loop or branch did not run"
 _UNKNOWN = f"no tensor of the Predictor has its values: it was fused away or differs. {_FROM_FILES}"
-PERMUTED = "oneDNN holds it in another order, which cannot be undone inside a loop or branch"
+_FOLDED = f"the Predictor fused a batch norm into its weights, which changes it. {_FROM_FILES}"
+_PERMUTED = "oneDNN holds it in another order, which cannot be undone inside a loop or branch"
+
+# A batch norm's output in a .pdmodel: its op's third, or later.
+_NORMALISED = re.compile(r"batch_norm|\.tmp_[2-9]$")
 
 # One input can make two tensors equal by chance. A second, different one tells them apart.
 _TELLING_INPUTS = 2
@@ -67,10 +71,15 @@ class FileNames:
         if not self._learning and self._seen.issuperset(heard.outputs):
             return
         computed = self.export.compute(feed)
-        found = {s: passes for s, passes in copied(heard).items() if self.needs(s)}
+        folded = _folded(heard, {t.name for t in self.graph if t.op == "batch_norm"}.__contains__)
+        found = {
+            s: passes for s, passes in copied(heard).items() if self.needs(s) and s not in folded
+        }
         settled = {slot: name for slot, name in self.names.items() if slot not in found}
         claimed = set(settled.values())
         free = {name: tapped for name, tapped in computed.items() if name not in claimed}
+        if not any(slot.is_pir for slot in heard.outputs):
+            free = _outside_loops(free, self.graph)
         pairing = pair(found, free, self.graph, self.export.outputs, self._candidates)
         if pairing is None and self._checked is None:
             raise FilesDisagree
@@ -93,11 +102,20 @@ class FileNames:
                 reason = _NOT_RUN
             elif tensor.in_loop:
                 reason = (
-                    f"it was fused away, or {PERMUTED}. {_FROM_FILES}" if permuted else _IN_LOOP
+                    f"it was fused away, or {_PERMUTED}. {_FROM_FILES}" if permuted else _IN_LOOP
                 )
             else:
                 reason = _UNKNOWN if self.differing else _FUSED
             self.skipped[tensor.name] = reason
+
+
+def _outside_loops(computed: Mapping[str, Tapped], graph: Graph) -> dict[str, Tapped]:
+    """All that the hooks show of a Fluid loop is what it leaves behind."""
+    return {
+        name: tapped.iterations[-1] if tapped.iterations else tapped
+        for name, tapped in computed.items()
+        if not tapped.iterations or graph[name].op == "while"
+    }
 
 
 def _same(one: Mapping[str, Tapped], other: Mapping[str, Tapped]) -> bool:
@@ -134,6 +152,7 @@ class OwnNames:
     def learn(self, heard: Heard, feed: Mapping[str, Tapped]) -> None:
         writes = Counter(slot.variable for slot in heard.outputs)
         batch = next((tapped.shape[:1] for tapped in feed.values()), ())
+        folded = _folded(heard, _NORMALISED.search)
         for slot, passes in heard.outputs.items():
             if slot in self._seen:
                 continue
@@ -142,9 +161,13 @@ class OwnNames:
             if last and _is_side_output(slot, last.shape):
                 continue
             is_own = writes[slot.variable] == 1 and "_inner_var_" not in slot.variable
-            name = self.names[slot] = slot.variable if is_own else self._count(slot, writes)
+            name = slot.variable if is_own else self._count(slot, writes)
+            if is_own and slot in folded:
+                self.skipped[name] = _FOLDED
+                continue
+            self.names[slot] = name
             if slot in heard.permuted:
-                self.skipped[name] = PERMUTED
+                self.skipped[name] = _PERMUTED
             self.graph.add(
                 Tensor(
                     name,
@@ -169,6 +192,19 @@ class OwnNames:
     def _known(self, reads: Sequence[Slot | str]) -> tuple[str, ...]:
         names = (self.names.get(read) if isinstance(read, Slot) else read for read in reads)
         return tuple(name for name in names if name and name in self.graph)
+
+
+def _folded(heard: Heard, is_normalised: Callable[[str], object]) -> set[Slot]:
+    """The convolutions whose batch norm has become an addition under the batch norm's name."""
+    waiting: dict[tuple[int, ...], list[Slot]] = {}
+    folded = set()
+    for slot, (tapped, *_) in copied(heard).items():
+        alike = waiting.setdefault(tapped.shape, [])
+        if "conv" in slot.op and "fused" not in slot.op:
+            alike.append(slot)
+        elif "elementwise_add" in slot.op and is_normalised(slot.variable) and alike:
+            folded.add(alike.pop())
+    return folded
 
 
 def _is_side_output(slot: Slot, shape: tuple[int, ...]) -> bool:

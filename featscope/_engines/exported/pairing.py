@@ -145,6 +145,7 @@ def _choose(candidates: Mapping[Slot, list[str]], graph: Graph) -> dict[Slot, st
         last = next((name for name in free if graph[name].kind == "activation"), None)
         for name in free:
             if last and list(graph.consumers(last)) == [name]:
+                taken.add(last)
                 last = name
         return last
 

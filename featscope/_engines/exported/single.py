@@ -12,6 +12,7 @@ from ..._model import FeatscopeError, Tapped, Tensor
 from ..patching import unwatched
 from ..protocol import Grads, Recorder
 from .export import Export
+from .listener import lengths
 from .origin import export_of
 from .predictors import inputs_of, perform
 from .watched import Watched
@@ -57,8 +58,8 @@ def _tapped(value: Any, tensor: Tensor) -> Tapped:
     array = np.array(value)
     if array.dtype == np.float64 and not tensor.dtype:
         array = array.astype(np.float32)  # Nothing declares the dtype, and few models are float64.
-    levels: list[list[int]] = getattr(value, "recursive_sequence_lengths", list)()
-    return Tapped(array, array.dtype.name, array.shape, tuple(map(tuple, levels)) or None)
+    lod = lengths(value.lod()) if hasattr(value, "lod") else None
+    return Tapped(array, array.dtype.name, array.shape, lod)
 
 
 def _set_inputs(predictor: Any, feed: Mapping[str, Tapped]) -> None:

@@ -134,7 +134,7 @@ class Watched:
         for slot, passes in copied(heard).items():
             name = naming.names.get(slot)
             if name:
-                looped = naming.graph[name].in_loop or len(passes) > 1
+                looped = len(passes) > 1 or (slot.is_pir and naming.graph[name].in_loop)
                 tensors[name] = Tapped.looped(tuple(passes)) if looped else passes[0]
         return tensors
 

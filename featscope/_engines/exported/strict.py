@@ -1,0 +1,79 @@
+"""Failing where a Predictor would.
+
+Given a negative size, Paddle 3's `expand` makes an empty tensor and raises nothing. A Predictor's
+oneDNN kernels then fail on that tensor, while the plain kernels that `fetch` runs go on. People
+fetch from the files to learn why their Predictor failed, so here it is a failure too.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Mapping, cast
+
+from ..._analysis import check_call
+from ..._model import Crash, Tapped, op_family
+from ..protocol import Grads
+from ..static.model import Isolated, Model, Run
+
+_TAKE_A_SHAPE = ("expand", "tile", "reshape")
+
+
+def strict(model: Model) -> Model:
+    return cast(Model, _StrictModel(model))
+
+
+class _Proxy:
+    def __init__(self, inner: Any) -> None:
+        self._inner = inner
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+
+class _StrictModel(_Proxy):
+    def isolate(self, feed: Mapping[str, Any], grads: Grads, scope: Any) -> _StrictIsolated:
+        return _StrictIsolated(self._inner.isolate(feed, grads, scope))
+
+
+class _StrictIsolated(_Proxy):
+    def prepare(self, taps: tuple[str, ...]) -> _StrictRun:
+        isolated: Isolated = self._inner
+        shaped = {
+            tensor.name
+            for tensor in isolated.graph
+            if tensor.kind == "activation"
+            and op_family(tensor.op) in _TAKE_A_SHAPE
+            and tensor.name not in isolated.skipped
+        }
+        widened = shaped.union(taps)
+        run = isolated.prepare(tuple(t.name for t in isolated.graph if t.name in widened))
+        return _StrictRun(run, isolated, shaped)
+
+
+class _StrictRun(_Proxy):
+    def __init__(self, run: Run, isolated: Isolated, shaped: set[str]) -> None:
+        super().__init__(run)
+        self._isolated = isolated
+        self._shaped = shaped
+        self._tapped: list[tuple[str, Tapped]] = []
+        self._crash: Crash | None = None
+
+    def execute(self) -> None:
+        self._inner.execute()
+        self._tapped = list(self._inner.tapped())
+        if any(name in self._shaped and _is_empty(tapped) for name, tapped in self._tapped):
+            crash = self._isolated.prepare(()).replay(ValueError("A tensor has no elements."))
+            if crash.call and op_family(crash.call.op) in _TAKE_A_SHAPE:
+                cause = check_call(crash.call)
+                if cause:
+                    self._crash = crash
+                    raise ValueError(cause)
+
+    def tapped(self) -> list[tuple[str, Tapped]]:
+        return self._tapped
+
+    def replay(self, error: Exception) -> Crash:
+        return self._crash or self._inner.replay(error)
+
+
+def _is_empty(tapped: Tapped) -> bool:
+    return any(min(one.shape, default=1) <= 0 for one in tapped.iterations or (tapped,))
