@@ -77,7 +77,17 @@ class Kit:
         return self.paddle.full(shape, value, dtype)
 
     def sum(self, x, axis=None):
-        return self.ops.reduce_sum(x, axis) if self.is_old else self.paddle.sum(x, axis)
+        return self._op("reduce_sum", x, dim=[axis or 0], reduce_all=axis is None)
+
+    def tanh(self, x):
+        return self._op("tanh", x)
+
+    def _op(self, op_type, x, **attrs):
+        """Paddle 3's own functions for some ops no longer take a Variable."""
+        helper = self.fluid.layer_helper.LayerHelper(op_type)
+        out = helper.create_variable_for_type_inference(x.dtype)
+        helper.append_op(type=op_type, inputs={"X": x}, outputs={"Out": out}, attrs=attrs)
+        return out
 
     def pool(self, x, size):
         if self.is_old:

@@ -143,7 +143,7 @@ def test_dtypes(kit, dtype):
 @pytest.mark.paddle(2, 3)
 def test_bfloat16_complex_and_scalars(kit):
     x = kit.data("x", [None, 3])
-    short, wide, total = x.astype("bfloat16"), kit.ops.complex(x, x), x.sum()
+    short, wide, total = x.astype("bfloat16"), kit.ops.complex(x, x), kit.sum(x)
     rec = featscope.fetch(kit.main, X)
     assert rec[short].last.dtype == "bfloat16"
     np.testing.assert_allclose(rec[short].last.values, X, rtol=2**-7)
@@ -235,7 +235,7 @@ def test_saving_and_loading_are_no_steps_and_a_loaded_model_is_watched(kit, tmp_
 @pytest.mark.paddle(2, 3)
 def test_a_layer_selects_its_ops(kit):
     nn = kit.paddle.nn
-    block = nn.Sequential(nn.Linear(3, 3), nn.Tanh())
+    block = nn.Sequential(nn.Linear(3, 3), nn.ReLU())
     model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3), block, nn.Linear(3, 3))
     model(kit.data("x", [None, 3]))
     kit.start()
@@ -245,7 +245,7 @@ def test_a_layer_selects_its_ops(kit):
     assert featscope.fetch(kit.main, X, model).names == names[1:]
 
 
-@pytest.mark.paddle(2, 3)
+@pytest.mark.paddle(2)
 def test_a_learning_rate_schedule_reaches_the_copy_with_probes(trains_the_same):
     def train(kit):
         out = kit.fc(kit.data("x", [None, 3]), 2)

@@ -109,14 +109,14 @@ def test_a_dynamic_rnn_whose_batch_shrinks(kit, devices):
 def test_an_op_of_the_backward_pass(kit):
     hidden = kit.fc(kit.data("x", [None, 3]), 3)
     line = next_line()
-    loss = kit.ops.mean(kit.ops.tanh(hidden))
+    loss = kit.ops.mean(kit.nn.prelu(hidden, "all"))
     kit.sgd(loss)
-    backward = next(op for op in kit.main.global_block().ops if op.type == "tanh_grad")
+    backward = next(op for op in kit.main.global_block().ops if op.type == "prelu_grad")
     kit.data("stray", [None, 3])
     backward.desc.set_input("Out@GRAD", ["stray"])
     kit.start()
     failure = fail(kit, {"x": X}).failure
-    assert (failure.op, failure.source) == ("tanh_grad", line)
+    assert (failure.op, failure.source) == ("prelu_grad", line)
 
 
 def test_an_op_that_only_paddle_can_fault(kit):

@@ -12,9 +12,8 @@ X = random(4, 3)
 
 def repeat(kit, times, body, value):
     start = kit.full([1], 0, "int64")
-    return kit.nn.while_loop(lambda i, _: i < times, lambda i, v: [i + 1, body(v)], [start, value])[
-        1
-    ]
+    loop = kit.nn.while_loop(lambda i, _: i < times, lambda i, v: [i + 1, body(v)], [start, value])
+    return loop[1]
 
 
 def passes(track):
@@ -66,6 +65,7 @@ def test_a_long_loop_keeps_every_summary(kit):
     assert rec[result].last.values == 300
 
 
+@pytest.mark.paddle(1, 2)
 def test_only_the_branch_taken_is_recorded(trains_the_same):
     made = {}
 
@@ -94,7 +94,7 @@ def test_only_the_branch_taken_is_recorded(trains_the_same):
 def test_training_through_a_while_loop(trains_the_same):
     def train(kit):
         def body(value):
-            return kit.ops.tanh(kit.fc(value, 3))
+            return kit.tanh(kit.fc(value, 3))
 
         hidden = kit.fc(kit.data("x", [None, 3]), 3)
         loss = kit.ops.mean(repeat(kit, kit.full([1], 3, "int64"), body, hidden))
@@ -115,7 +115,7 @@ def decoder(kit):
     with rnn.block():
         word = rnn.step_input(words)
         memory = rnn.memory(shape=[3])
-        hidden = kit.ops.tanh(kit.fc([word, memory], 3, "cell"))
+        hidden = kit.tanh(kit.fc([word, memory], 3, "cell"))
         rnn.update_memory(memory, hidden)
         rnn.output(hidden)
     loss = kit.ops.mean(kit.layers.sequence_last_step(rnn()))

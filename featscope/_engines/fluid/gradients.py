@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._model import FeatscopeError, format_shape
 from .framework import fluid, fluid_mode, program_around
-from .listing import DENSE, FEEDS, FETCHES, Listing
+from .listing import DENSE, FEEDS, FETCHES, Listing, Op
 from .outline import Outline, Site
 
 _METRICS = ("accuracy", "auc")
@@ -66,6 +66,9 @@ def differentiate(program: Any, outline: Outline, site: Site, index: int | None)
         desc = api.core.prune_backward(desc)[0]
     forward = Listing(desc)
     _leave_test_mode(forward)
+    dropouts = [op for op in forward.walk() if op.type == "dropout" and op.attr("is_test")]
+    for op in dropouts:
+        _turn_into_scale(op)
     copy = program_around(forward.desc)
     frozen = _frozen(program, outline)
     for block, variables in zip(copy.blocks, forward.variables):
@@ -87,9 +90,9 @@ def differentiate(program: Any, outline: Outline, site: Site, index: int | None)
             ) from error
     for op in added:
         op.desc._set_attr("op_role", 1)  # They are no part of the model's forward pass.
-    listing = Listing(copy.desc)
-    _replace_test_dropout_gradients(listing)
-    return Listing(listing.desc)
+    for op in dropouts:
+        op.desc.copy_from(desc.block(op.block).op(op.index))
+    return Listing(copy.desc)
 
 
 def _frozen(program: Any, outline: Outline) -> set[str]:
@@ -125,17 +128,15 @@ def _leave_test_mode(listing: Listing) -> None:
                 op.desc._set_attr("use_global_stats", True)
 
 
-def _replace_test_dropout_gradients(listing: Listing) -> None:
-    """In test mode dropout is a plain scaling, and has no mask for its gradient to use."""
-    for op in listing.walk():
-        if op.type == "dropout_grad" and op.attr("is_test"):
-            upscaled = op.attr("dropout_implementation") == "upscale_in_train"
-            scratch = fluid().core.ProgramDesc()
-            desc = scratch.block(0).append_op()
-            desc.set_type("scale")
-            desc.set_input("X", op.input("Out@GRAD"))
-            desc.set_output("Out", op.output("X@GRAD"))
-            desc._set_attr("scale", 1.0 if upscaled else 1.0 - op.attrs["dropout_prob"])
-            desc._set_attr("op_role", op.role)
-            desc.check_attrs()
-            op.desc.copy_from(desc)
+def _turn_into_scale(dropout: Op) -> None:
+    """In test mode dropout only scales, and has no mask for its own gradient to use."""
+    upscaled = dropout.attr("dropout_implementation") == "upscale_in_train"
+    scratch = fluid().core.ProgramDesc()
+    scale = scratch.block(0).append_op()
+    scale.set_type("scale")
+    scale.set_input("X", dropout.input("X"))
+    scale.set_output("Out", dropout.output("Out"))
+    scale._set_attr("scale", 1.0 if upscaled else 1.0 - dropout.attrs["dropout_prob"])
+    scale._set_attr("op_role", dropout.role)
+    scale.check_attrs()
+    dropout.desc.copy_from(scale)

@@ -192,9 +192,7 @@ def _declared_inputs(program: Any, listing: Listing) -> list[str]:
         for name, variable in variables.items()
         if getattr(variable, "is_data", False) or variable.desc.need_check_feed()
     ]
-    made = (name for op in listing.blocks[0] for _, name in op.outputs if name in variables)
-    first = next(made, None)
-    if first is not None and variables[first].op is None:
+    if list(variables) == sorted(variables) or not any(each.op for each in variables.values()):
         # A clone forgets the order of declaration. That of first use is the best guess at it.
         used = list(dict.fromkeys(name for op in listing.walk() for _, name in op.inputs))
         names.sort(key=lambda name: used.index(name) if name in used else len(used))

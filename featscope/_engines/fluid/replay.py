@@ -39,11 +39,12 @@ def diagnose(graph: Graph, target: Target, evidence: Evidence) -> Crash:
     if blamed is not None and blamed.type == "read":
         declared = outline.made_by.get(blamed, [])
         close_at_exit(evidence.queue)
+        supplied = misfit_batch(evidence.queue, declared)
         return Crash(
             evidence.error,
             graph,
-            describe_op(blamed, outline),
-            supplied=misfit_batch(evidence.queue, declared),
+            describe_op(blamed, outline, supplied or ()),
+            supplied=supplied,
             declared=tuple(site.name for site in declared),
         )
 
@@ -54,6 +55,7 @@ def diagnose(graph: Graph, target: Target, evidence: Evidence) -> Crash:
         supplied=_supplied(outline, evidence.feed),
         declared=_needed(target),
     )
+    feeding = OpCall("feed", crash.supplied or ())
     read = [s.name for s in outline.inputs if s.is_read and s.index not in target.dropped]
     batches = [batch for batch in evidence.batches if all(name in batch for name in read)]
     steppers = [Stepper(target, batch) for batch in batches]
@@ -61,12 +63,12 @@ def diagnose(graph: Graph, target: Target, evidence: Evidence) -> Crash:
     failed = next((index for index, call in enumerate(calls) if call is not None), None)
     if failed is None:
         is_refused = _ABOUT_THE_FEED.search(evidence.error) or not all(s.began for s in steppers)
-        return replace(crash, call=OpCall("feed")) if blamed is None and is_refused else crash
+        return replace(crash, call=feeding) if blamed is None and is_refused else crash
 
     computed = _join(outline, [stepper.computed() for stepper in steppers], failed)
     if not evidence.random.exists:
         computed = _without_random_values(graph, computed)
-    call = OpCall("feed") if steppers[failed].lacks_input else calls[failed]
+    call = feeding if steppers[failed].lacks_input else calls[failed]
     return replace(crash, call=call, computed=computed)
 
 

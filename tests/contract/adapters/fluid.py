@@ -48,9 +48,9 @@ class FluidNetwork:
         if runner == "parallel":
             self.target = fluid.ParallelExecutor(False, loss.name)
             self._train = partial(self.target.run, fetches)
-            self._evaluate = lambda feed: fluid.ParallelExecutor(
-                False, main_program=self._test, share_vars_from=self.target
-            ).run(fetches, feed)
+            # A new one gives every device the first one's statistics, which `state` reports.
+            tester = partial(fluid.ParallelExecutor, False, main_program=self._test)
+            self._evaluate = lambda feed: tester().run(fetches, feed)
         else:
             wrap = fluid.CompiledProgram if runner == "compiled" else lambda program: program
             self.target = kit.exe
