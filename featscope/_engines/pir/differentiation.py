@@ -87,7 +87,7 @@ def _loss(model: PirModel) -> str:
 
 
 def differentiate(program: Any, target: Any, name: str, index: int | None) -> None:
-    with editing(program), warnings.catch_warnings():
+    with paddle.enable_grad(), editing(program), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Paddle's backward pass warns about its own calls.
         leaves = _thaw(program)
         if index is not None:

@@ -81,6 +81,7 @@ class Taps:
         if wider:
             value = ops.cast(value, _data_type(wider))
         if nested:
+            value.stop_gradient = True  # Writing a value that has no such flag kills the process.
             ops.array_write_(array, value, ops.array_length(array))
         else:
             ops.fetch(value, variable, next(self._columns)).persistable = True
