@@ -22,8 +22,9 @@ class LeNet:
     training: Any
     testing: Any
     features: Any
-    logits: Any
     loss: Any
+    #: The logits of `testing`.
+    scores: Any
 
     def train(self, images: np.ndarray, labels: np.ndarray) -> float:
         feed = {"image": images, "label": labels}
@@ -31,15 +32,15 @@ class LeNet:
         return float(loss)
 
     def accuracy(self, images: np.ndarray, labels: np.ndarray) -> float:
-        feed = {"image": images, "label": labels}
-        (logits,) = self.executor.run(self.testing, feed=feed, fetch_list=[self.logits])
-        return float(np.mean(logits.argmax(axis=1) == labels[:, 0]))
+        (scores,) = self.executor.run(self.testing, {"image": images}, [self.scores])
+        return float(np.mean(scores.argmax(axis=1) == labels[:, 0]))
 
 
 @contextmanager
 def new_lenet() -> Iterator[LeNet]:
     """An untrained model, with Paddle in static mode for as long as it is in use."""
-    paddle = _import_quietly()
+    with _quietly():
+        import paddle
     if not hasattr(paddle, "static"):
         raise FeatscopeError(
             f"The demo needs Paddle 2.6 or later, and this is {paddle.__version__}. Run it where "
@@ -50,39 +51,48 @@ def new_lenet() -> Iterator[LeNet]:
             paddle.enable_static()
             restore.callback(paddle.disable_static)
         restore.enter_context(paddle.static.scope_guard(paddle.static.Scope()))
-        restore.enter_context(paddle.utils.unique_name.guard())
-        yield _build(paddle)
+        with _quietly():
+            model = _build(paddle)
+        yield model
 
 
-def _import_quietly() -> Any:
-    """Paddle reads its log level as it loads, and warns of a compiler cache that nothing needs."""
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hide Paddle's warnings about its own code, and its log, whose level it reads as it loads."""
     level = "GLOG_minloglevel"
     with ExitStack() as restore, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if level not in os.environ:
             os.environ[level] = "2"
             restore.callback(os.environ.pop, level)
-        import paddle
-    return paddle
+        yield
 
 
 def _build(paddle: Any) -> LeNet:
-    nn, functional = paddle.nn, paddle.nn.functional
+    static, fresh_names = paddle.static, paddle.utils.unique_name.guard
     paddle.seed(0)
-    training, startup = paddle.static.Program(), paddle.static.Program()
-    with paddle.static.program_guard(training, startup):
-        image = paddle.static.data("image", [None, 1, SIDE, SIDE], "float32")
-        label = paddle.static.data("label", [None, 1], "int64")
-        features = nn.Conv2D(1, 6, 5, padding=2)(image)
-        hidden = functional.max_pool2d(functional.relu(features), 2)
-        hidden = nn.Conv2D(6, 16, 5)(hidden)
-        hidden = functional.max_pool2d(functional.relu(hidden), 2)
-        hidden = functional.relu(nn.Linear(400, 120)(paddle.flatten(hidden, 1)))
-        hidden = functional.relu(nn.Linear(120, 84)(hidden))
-        logits = nn.Linear(84, 10)(hidden)
-        loss = functional.cross_entropy(logits, label)
-        testing = training.clone(for_test=True)
+    training, testing, startup = static.Program(), static.Program(), static.Program()
+    with static.program_guard(training, startup), fresh_names():
+        features, logits = _forward(paddle)
+        label = static.data("label", [None, 1], "int64")
+        loss = paddle.nn.functional.cross_entropy(logits, label)
         paddle.optimizer.Adam(2e-3).minimize(loss)
-    executor = paddle.static.Executor(paddle.CPUPlace())
+    # Its parameters get the same names, and so they are the same parameters.
+    with static.program_guard(testing, static.Program()), fresh_names():
+        _, scores = _forward(paddle)
+    executor = static.Executor(paddle.CPUPlace())
     executor.run(startup)
-    return LeNet(executor, training, testing, features, logits, loss)
+    return LeNet(executor, training, testing, features, loss, scores)
+
+
+def _forward(paddle: Any) -> tuple[Any, Any]:
+    """The first layer's feature maps, and the logits."""
+    nn, functional = paddle.nn, paddle.nn.functional
+    image = paddle.static.data("image", [None, 1, SIDE, SIDE], "float32")
+    features = nn.Conv2D(1, 6, 5, padding=2)(image)
+    hidden = functional.max_pool2d(functional.relu(features), 2)
+    hidden = nn.Conv2D(6, 16, 5)(hidden)
+    hidden = functional.max_pool2d(functional.relu(hidden), 2)
+    hidden = functional.relu(nn.Linear(400, 120)(paddle.flatten(hidden, 1)))
+    hidden = functional.relu(nn.Linear(120, 84)(hidden))
+    return features, nn.Linear(84, 10)(hidden)

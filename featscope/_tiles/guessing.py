@@ -142,22 +142,39 @@ def _carried(tensor: Tensor, graph: Graph, rank: int) -> str | None:
 
 def _stated_format(tensor: Tensor, graph: Graph, rank: int) -> str | None:
     op = _op(tensor)
-    # Old programs give these a data_format too, which they ignore.
-    if op in ("softmax", "transpose", "concat"):
-        return None
+    if rank == 4 and op in ("reshape", "matmul"):
+        return _of_heads(tensor, graph)
     stated = tensor.attrs.get("data_format") or tensor.attrs.get("data_layout")
-    if stated not in _FORMATS:
-        if rank == 3 and op == "squeeze":  # how Paddle ends a 1-D convolution or pooling
-            return {"NCHW": "NCL", "NHWC": "NLC"}.get(_carried_by_source(tensor, graph) or "")
-        if not op.startswith("conv"):
-            return None
-        stated = "NC"
-    return _FORMATS[2 * (rank - 3) + (not stated.startswith("NC"))]
+    # Old programs give these ops a data_format too, which they ignore.
+    if stated not in _FORMATS or op in ("softmax", "transpose", "concat"):
+        stated = "NC" if op.startswith("conv") else None
+    if stated:
+        return _FORMATS[2 * (rank - 3) + (not stated.startswith("NC"))]
+    return _of_signal(tensor, graph) if rank == 3 else None
 
 
-def _carried_by_source(tensor: Tensor, graph: Graph) -> str | None:
-    sources = [source for source in _sources(tensor, graph) if len(source.shape or ()) == 4]
-    return _carried(sources[0], graph, 4) if sources else None
+def _of_heads(tensor: Tensor, graph: Graph) -> str | None:
+    """Attention splits features into heads by a reshape, and mixes positions by a product."""
+    if _op(tensor) == "matmul":
+        weighted = (_around_softmax(near, graph, forward=False) for near in _sources(tensor, graph))
+        return "NHTD" if any(_op(near) == "softmax" for walk in weighted for near in walk) else None
+    *_, heads, width = (None, None, *(tensor.shape or ()))
+    if not (heads and width):
+        return None
+    splits = any((near.shape or ())[2:] == (heads * width,) for near in _sources(tensor, graph))
+    # Turning positions back into rows and columns has the same shapes, but no product follows.
+    turned = (user for user in _users(tensor, graph) if _op(user) == "transpose")
+    after = (_op(near) for user in turned for near in _around_softmax(user, graph, forward=True))
+    return "NTHD" if splits and "matmul" in after else None
+
+
+def _of_signal(tensor: Tensor, graph: Graph) -> str | None:
+    """Paddle runs a 1-D convolution or pooling as a 2-D one between an unsqueeze and a squeeze."""
+    planar = [user for user in _users(tensor, graph) if _op(user) == "unsqueeze"]
+    if _op(tensor) == "squeeze":
+        planar = _sources(tensor, graph)
+    found = (_carried(near, graph, 4) for near in planar if len(near.shape or ()) == 4)
+    return {"NCHW": "NCL", "NHWC": "NLC"}.get(next(found, None) or "")
 
 
 def _through(tensor: Tensor, axes: tuple[int, ...], *, forward: bool) -> tuple[int, ...] | None:
@@ -174,6 +191,7 @@ def _through(tensor: Tensor, axes: tuple[int, ...], *, forward: bool) -> tuple[i
 
 def _reordered(stated: str, axes: tuple[int, ...]) -> str:
     letters = "".join(stated[axis] for axis in axes)
-    if len(axes) == 3 and letters not in _FORMATS:
-        return letters.replace("C", "H").replace("L", "W")
-    return letters
+    if letters in layout_names(len(axes)):
+        return letters
+    roles = parse_layout(stated, axes).roles
+    return "".join(roles[axis] for axis in axes)

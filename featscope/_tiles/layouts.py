@@ -31,7 +31,7 @@ _NAMED = {
         Layout("W", "W", column="index"),
         Layout("N", "W", column="sample"),
         Layout("T", "W", column="position"),
-        Layout("NC", "NC"),
+        Layout("NC", "NC", tile="index"),
         Layout("N1", "WH", column="sample"),
         Layout("HW", "HW"),
         Layout("TD", "HW", row="position", column="feature"),

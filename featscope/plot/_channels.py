@@ -73,9 +73,9 @@ def draw_channels(
         facts += [f"read as {tiles.layout.name}", *picked]
         if tiles.row != "row":
             facts.append(f"{tiles.row} down, {tiles.column} across")
-        draw_grid(panel, tiles, stats, order[:MOST_TILES], scale, subject.name, facts)
+        draw_grid(panel, tiles, stats, order[:MOST_TILES], scale, subject.title, facts)
         return panel.figure
-    panel.caption(subject.name, facts)
+    panel.caption(subject.title, facts)
     return panel.figure
 
 

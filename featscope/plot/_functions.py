@@ -111,8 +111,8 @@ def overlay(
 
     Args:
         x: A track, a snapshot, an array or a dygraph tensor.
-        image: An array, a PIL image or the path of an image file. The default is the recording's
-            own input, with its normalisation undone.
+        image: An array, a track, a PIL image or the path of an image file. The default is the
+            recording's own input, with its normalisation undone.
         step: A track's step. The default is its last.
         sample: Which sample of the batch.
         channel: An index, "mean" for the mean over channels, or "gradcam", which needs gradients.

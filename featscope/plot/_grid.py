@@ -130,7 +130,7 @@ def _plan(
     area = across * down / total
     labelled = not in_order or (total <= _MOST_LABELS and area > (0.33 * _PIXELS_PER_INCH) ** 2)
     band = round(np.clip(area**0.5 / 4, 12, 32)) if labelled else 0
-    gap = round(np.clip(area**0.5 / 18, 2, 12))
+    gap = round(np.clip(area**0.5 / 14, 3, 12))
     largest = _PIXELS_PER_INCH * _LARGEST_TILE * max(aspect**0.5, 1) * (2.4 if total == 1 else 1)
 
     def width_with(columns: int) -> float:

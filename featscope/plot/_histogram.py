@@ -41,7 +41,7 @@ def draw_histogram(subject: Subject, log: bool, ax: Axes | None) -> Figure:
     for amount, word in ((stats.nans, "NaN"), (stats.infs, "Inf")):
         if amount:
             facts.append(f"{amount:,} {word} not drawn")
-    panel.caption(subject.name, facts)
+    panel.caption(subject.title, facts)
     return panel.figure
 
 

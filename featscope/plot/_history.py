@@ -11,6 +11,7 @@ from .._model import format_shape
 from .._recording import Track
 from .._tiles import NAN, POSITIVE_INF
 from ._panel import INK, Panel, colour_of, whole_ticks
+from ._subject import title_of
 from ._text import count, unit_for
 
 #: More steps than twice this are thinned, keeping the lowest and the highest of each stretch.
@@ -22,10 +23,6 @@ _COUNTS = {"zeros": "zeros", "nans": "NaN values", "infs": "Inf values"}
 def draw_history(track: Track, stat: str | None, ax: Axes | None) -> Figure:
     panel = Panel(ax)
     steps = np.asarray(track.steps)
-    if not len(steps):
-        panel.message("No step has been recorded yet.")
-        panel.caption(track.name, [])
-        return panel.figure
 
     def follow(name: str) -> np.ndarray:
         # The run may be going on, so later reads can be longer.
@@ -57,7 +54,7 @@ def draw_history(track: Track, stat: str | None, ax: Axes | None) -> Figure:
     panel.label("step", _COUNTS.get(stat or "", stat or "value") + note)
     panel.legend(keys)
     facts = [f"{format_shape(last.shape)} {last.dtype}", count(len(steps), "step")]
-    panel.caption(track.name, facts)
+    panel.caption(title_of(track), facts)
     return panel.figure
 
 

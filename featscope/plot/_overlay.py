@@ -12,7 +12,7 @@ from PIL import Image
 
 from .._inputs import read_image
 from .._model import GRAD, FeatscopeError, format_shape
-from .._recording import Snapshot, origin, place_of
+from .._recording import Snapshot, Track, origin, place_of
 from .._tiles import (
     GAP,
     LEVELS,
@@ -28,9 +28,8 @@ from .._tiles import (
 )
 from ._arguments import array_for, check_indices
 from ._panel import Panel, reserved_keys, widen_reserved
-from ._subject import Subject
+from ._subject import Subject, subject_of
 
-_OPACITY = 0.62
 _MOST_PIXELS = 1200
 _LONG_SIDE_INCHES = 5.0
 
@@ -41,7 +40,11 @@ def draw_overlay(
     tiles, facts = subject.tiles(sample)
     maps = _maps(tiles, subject)
     heat, label = _heat(subject, tiles, maps, sample, channel)
-    planes = _own_input(subject, tiles.sample) if image is None else _given(image, tiles.sample)
+    if image is None:
+        image = _own_input(subject)
+    elif isinstance(image, Track) and isinstance(subject.source, Snapshot):
+        image = image.at(place_of(subject.source)[0])
+    planes = _read(image, tiles.sample)
     height, width = planes.shape[1:]
     if max(height, width) > _MOST_PIXELS:
         small = shrink(planes, _MOST_PIXELS, _MOST_PIXELS)
@@ -57,7 +60,7 @@ def draw_overlay(
         picture = np.asarray(Image.fromarray(picture).convert("L").convert("RGB"))
     panel.ax.imshow(picture, extent=extent, origin="upper", interpolation="antialiased")
     codes = colour_codes(shrink(heat[None], _MOST_PIXELS, _MOST_PIXELS), scale)[0]
-    facts = [label, *subject.facts, *facts]
+    facts = [*subject.facts, *facts]
     if stats.flat[0]:
         facts.append("the map is flat")
     else:
@@ -79,7 +82,7 @@ def draw_overlay(
     if np.isfinite(stats.max[0]):
         panel.value_bar(scale, label)
     panel.legend(keys, under_ticks=False)
-    panel.caption(subject.name, facts, inches)
+    panel.caption(subject.title, facts, inches)
     return panel.figure
 
 
@@ -137,7 +140,7 @@ def _beside(snapshot: Snapshot, name: str) -> Snapshot | None:
     return pieces[piece[1]] if piece[1] < len(pieces) else other
 
 
-def _own_input(subject: Subject, sample: int) -> np.ndarray:
+def _own_input(subject: Subject) -> Snapshot:
     if isinstance(subject.source, np.ndarray):
         raise FeatscopeError("An array has no recorded input. Give the picture as image=.")
     reader, stream, tensor = origin(subject.source)
@@ -148,18 +151,20 @@ def _own_input(subject: Subject, sample: int) -> np.ndarray:
     for name in feeding or inputs:
         snapshot = _beside(subject.source, name)
         if snapshot is not None and len(snapshot.shape) >= 3:
-            found.append(Subject(snapshot))
+            found.append(snapshot)
     if not found:
         raise FeatscopeError(
             f"No input image was recorded with {subject.name}. Give the picture as image=, or "
             f"add the input to select=. The inputs are: {', '.join(inputs) or 'none'}."
         )
     # Of several inputs, the largest is the picture; the others are masks, boxes or sizes.
-    largest = max(found, key=lambda candidate: np.prod(candidate.source.shape))
-    return _planes(largest.tiles(sample)[0])
+    return max(found, key=lambda candidate: np.prod(candidate.shape))
 
 
-def _given(image: Any, sample: int) -> np.ndarray:
+def _read(image: Any, sample: int) -> np.ndarray:
+    """The picture as (channel, row, column)."""
+    if isinstance(image, (Track, Snapshot)):
+        return _planes(subject_of(image, None).tiles(sample)[0])
     if isinstance(image, (str, os.PathLike)):
         return read_image(image)[0]
     if isinstance(image, Image.Image) and image.mode not in ("L", "I", "I;16", "F"):
@@ -180,7 +185,7 @@ def _planes(tiles: Tiles) -> np.ndarray:
 
 
 def _tint(codes: np.ndarray, signed: bool) -> np.ndarray:
-    """RGBA for the map. Around a signed map's zero, and under NaN, the picture shows through."""
-    strength = np.abs(codes / (LEVELS // 2) - 1) ** 0.5 * 1.4 if signed else np.ones(codes.shape)
-    opacity = np.where(codes < LEVELS, np.minimum(strength * _OPACITY, 1), 0)
-    return np.dstack([palette(signed)[codes] / 255, opacity])
+    """RGBA for the map. The weaker it is, the more of the picture shows through."""
+    share = codes / (LEVELS - 1)
+    opacity = 0.85 * np.abs(2 * share - 1) ** 0.5 if signed else 0.35 + 0.35 * share**0.5
+    return np.dstack([palette(signed)[codes] / 255, np.where(codes < LEVELS, opacity, 0)])

@@ -1,8 +1,10 @@
+import arrays
 import numpy as np
 import pytest
 from plot.recorded import CYAN, MAGENTA, ORANGE, colour_at, painted, pixels, record, words
 
 from featscope import FeatscopeError, plot
+from featscope._model import Tapped
 from featscope._tiles import FLAT, LEVELS, palette
 
 pytestmark = pytest.mark.filterwarnings(
@@ -116,6 +118,12 @@ def test_a_track_draws_the_chosen_step_and_sample_and_says_what_was_kept():
     assert "first 2 of 8 samples" in words(plot.channels(track.last, layout="HW"))
     with pytest.raises(FeatscopeError, match="only the first 2 of 8"):
         plot.channels(track, sample=2)
+
+
+def test_a_negative_shape_is_shown_as_it_is():
+    track = arrays.record([{"conv": Tapped(None, "float32", (2, 3, -1, -1))}])["conv"]
+    assert "(2, 3, -1, -1) float32" in words(plot.channels(track))
+    assert "no elements" in words(plot.histogram(track))
 
 
 def test_a_scalar_track_is_a_curve():

@@ -44,11 +44,19 @@ def test_a_channel_the_mean_and_gradcam(rec):
         np.testing.assert_allclose(found, expected, atol=np.abs(expected).max() / 100)
 
 
-def test_the_image_can_come_in_any_usual_form(tmp_path):
+def test_the_image_can_come_in_any_usual_form(rec, tmp_path):
     photo, path = PHOTOS[1], tmp_path / "猫.png"
     Image.fromarray(photo).save(path)
     planes = photo.transpose(2, 0, 1)
-    for image in (photo, planes / 255, planes[None], PHOTOS, path, Image.fromarray(photo)):
+    for image in (
+        photo,
+        planes / 255,
+        planes[None],
+        PHOTOS,
+        path,
+        Image.fromarray(photo),
+        rec["image"],
+    ):
         shown = plot.overlay(abs(MAPS), image, sample=1).axes[0].images[0].get_array()
         np.testing.assert_array_equal(shown, photo)
 
@@ -81,6 +89,7 @@ def test_a_dygraph_tensor_is_drawn_like_its_array():
         tensor = paddle.to_tensor([1.5, -2.0], stop_gradient=False)
         for given in (tensor, tensor.astype("bfloat16")):
             assert [bar.get_height() for bar in plot.channels(given).axes[0].patches] == [1.5, -2]
+        assert "read as OIHW" in words(plot.channels(paddle.nn.Conv2D(2, 4, 3).weight))
 
 
 @pytest.mark.paddle(3)

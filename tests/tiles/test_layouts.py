@@ -77,18 +77,33 @@ def test_an_input_that_is_transposed_for_its_convolution_is_channels_last():
 
 def test_a_one_dimensional_convolution_has_channels_as_rows():
     graph = chain(
+        ("data", (2, 8, 50), {}),
+        ("unsqueeze", (2, 8, 1, 50), {}),
         ("conv2d", (2, 8, 1, 50), {"data_format": "NCHW"}),
         ("squeeze", (2, 8, 50), {}),
         ("relu", (2, 8, 50), {}),
     )
-    assert guesses(graph)[1:] == ["NCL", "NCL"]
+    assert guesses(graph) == ["NCL", "NCHW", "NCHW", "NCL", "NCL"]
+
+
+def test_features_split_into_heads_get_a_tile_for_each_head():
+    graph = chain(
+        ("matmul", (2, 9, 16), {}),
+        ("reshape", (2, 9, 4, 4), {}),
+        ("transpose", (2, 4, 9, 4), {"perm": [0, 2, 1, 3]}),
+        ("matmul", (2, 4, 9, 9), {}),
+        ("softmax", (2, 4, 9, 9), {}),
+    )
+    assert guesses(graph) == ["NTD", "NTHD", "NHTD", "attention", "attention"]
+    maps = chain(("matmul", (2, 9, 16), {}), ("reshape", (2, 9, 4, 4), {}))
+    assert guesses(maps) == ["NTD", "NCHW"]
 
 
 def test_attention_is_told_from_a_softmax_over_classes():
     scores = (2, 4, 6, 9)
     ops = ("matmul_v2", "scale", "softmax", "dropout")
     attention = chain(*[(op, scores, {}) for op in ops], ("matmul", (2, 4, 6, 16), {}))
-    assert guesses(attention) == ["attention"] * 4 + ["NCHW"]
+    assert guesses(attention) == ["attention"] * 4 + ["NHTD"]
     segmentation = chain(("conv2d", (2, 4, 6, 6), {}), ("softmax", (2, 4, 6, 6), {"axis": 1}))
     assert guesses(segmentation) == ["NCHW", "NCHW"]
 
