@@ -11,6 +11,7 @@ import numpy as np
 import paddle
 
 from ..._model import Tapped
+from ..memory import view_of
 from . import device
 from .events import muted
 
@@ -67,8 +68,13 @@ def dtype_name(dtype: Any) -> str:
     return str(dtype).rpartition(".")[2].lower()
 
 
+def version_of(tensor: Any) -> int:
+    """How often it was changed in place. Paddle logs a warning when a sparse tensor is asked."""
+    return tensor.inplace_version if isinstance(tensor, Eager) and tensor.is_dense() else 0
+
+
 def read(tensor: Any) -> Tapped:
-    """The tensor without a copy. The result does not keep the tensor's memory alive."""
+    """The tensor without a copy, so a later in-place op changes the result too."""
     if isinstance(tensor, np.ndarray):
         return Tapped(tensor, tensor.dtype.name, tensor.shape)
     if not tensor.is_dense():
@@ -86,7 +92,10 @@ def read(tensor: Any) -> Tapped:
         raise Unreadable("Paddle gave it no memory, or had already freed it.")
     if not device.is_on_host(tensor):
         return device.tap(tensor, dtype)
-    array = tensor.numpy() if size < _WORTH_A_VIEW else np.asarray(tensor.get_tensor())
+    if size < _WORTH_A_VIEW or not tensor.is_contiguous():
+        array = tensor.numpy()
+    else:
+        array = view_of(tensor, tensor.data_ptr(), shape, dtype)
     return Tapped.of(array) if dtype == "bfloat16" else Tapped(array, dtype, shape)
 
 
