@@ -71,6 +71,8 @@ def describe(
     piece, data = piece_of(whole, piece)
     summary = data.summary
     layout = layout_of(origin, data) if kept is not None else None
+    batched = origin.tensor.batch_axis == 0
+    covers = kept and layout and _is_map(layout) and _has_whole_tiles(summary.shape, kept, layout)
     return {
         "step": step,
         "piece": piece,
@@ -79,8 +81,8 @@ def describe(
         "iterations": len(whole.iterations),
         "lod": data.lod and _lengths(data.lod[0]),
         "arrangements": [] if layout is None else _arrangements(kept, layout.name, data.lod),
-        "partial": None if kept is None else _partial(data, kept),
-        "image": _image(origin, summary_of) if layout and _is_map(layout) else None,
+        "partial": _partial(data, kept, layout, batched) if kept and layout else None,
+        "image": _image(origin, summary_of) if covers else None,
     }
 
 
@@ -127,14 +129,17 @@ def _arrangements(shape: tuple[int, ...], guess: str, lod: Lod | None) -> list[d
     return arrangements
 
 
-def _partial(data: SnapshotData, kept: tuple[int, ...]) -> str | None:
-    shape = data.summary.shape
+def _partial(
+    data: SnapshotData, kept: tuple[int, ...], layout: Layout, batched: bool
+) -> str | None:
+    words = dict(zip("NCDHW", ("sample", layout.tile, layout.slice, layout.row, layout.column)))
     cuts = []
-    for axis, (some, all_) in enumerate(zip(kept, shape)):
+    for axis, (some, all_) in enumerate(zip(kept, data.summary.shape)):
         if some == all_:
             continue
-        unit = f"along axis {axis}"
-        if axis == 0:
+        word = words[layout.roles[axis]]
+        unit = {"query": "queries", "index": "values"}.get(word, f"{word}s")
+        if axis == 0 and batched:
             some, all_ = (count_samples(rows, all_, data.lod) for rows in (some, all_))
             unit = "sequences" if data.lod else "samples"
         cuts.append(f"{some:,} of {all_:,} {unit}")
@@ -143,6 +148,10 @@ def _partial(data: SnapshotData, kept: tuple[int, ...]) -> str | None:
 
 def _is_map(layout: Layout) -> bool:
     return layout.tile == "channel" and set(layout.roles) == set("NCHW")
+
+
+def _has_whole_tiles(shape: tuple[int, ...], kept: tuple[int, ...], layout: Layout) -> bool:
+    return all(some == all_ for some, all_, role in zip(kept, shape, layout.roles) if role in "HW")
 
 
 def is_picture(layout: Layout, shape: tuple[int, ...]) -> bool:

@@ -18,6 +18,8 @@ from .pixels import Stack
 
 #: A tensor is not cut below this many bytes, so that small ones stay whole.
 _SMALL = 32_768
+#: A channel up to this many bytes is not cut: the top of a picture would be of little use.
+_WHOLE_TILE = 2_000_000
 #: Base64 makes four characters of three bytes. Compression is not counted on.
 _GROWTH = 4 / 3
 #: For an array's key and header, and for its arrangements in the step's summaries.
@@ -58,6 +60,8 @@ class Portion(NamedTuple):
             shape[0] = min(shape[0], max(rows, 1))
         roles = item.layout.roles
         axes = [roles.index(role) for role in "CDHW" if role in roles]
+        if "C" in roles and prod(shape) * item.itemsize <= _WHOLE_TILE * shape[axes[0]]:
+            axes = [axis for axis in axes if roles[axis] in "CD"]
         long = [axis for axis in axes if shape[axis] > 1]
         if long and not item.is_picture:
             share = max(self.share, _SMALL / (prod(shape) * item.itemsize))

@@ -89,7 +89,8 @@ class Stack:
             codes[np.logical_or.reduceat(test(values), starts)] = code
         values[~np.isfinite(values)] = np.nan
         low, high = (pick.reduceat(values, starts) for pick in (np.fmin, np.fmax))
-        return {"low": low, "high": high, "codes": codes}
+        peak = None if np.isnan(values).all() else columns[0] + int(np.nanargmax(values))
+        return {"low": low, "high": high, "codes": codes, "peak": peak}
 
     def value(self, *, at: Sequence[int]) -> dict[str, Any]:
         return {"value": np.asarray(self.data[tuple(at)])}

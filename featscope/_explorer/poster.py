@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Annotation
 
 from .. import plot
 from .._model import FeatscopeError, SnapshotData, format_shape
@@ -24,6 +25,7 @@ _ROWS = 24
 _MOST_REMARKS = 4
 _LINE_INCHES = 0.17
 _MUTED = "#667085"
+_ASIDE = ("gradient", "parameter")
 
 
 def draw_poster(listing: Listing) -> bytes:
@@ -38,7 +40,7 @@ def draw_poster(listing: Listing) -> bytes:
         if start:
             left, right = top.subfigures(1, 2, width_ratios=[0.38, 0.62])
             _draw_list(left.add_subplot(), listing, start)
-            _draw_tensor(right, listing.reader.track(start))
+            _draw_tensor(right, listing.reader.track(start), _last_scalar(listing, start))
         picture = BytesIO()
         figure.savefig(picture, format="png", metadata={"Software": None})
     return picture.getvalue()
@@ -76,7 +78,7 @@ def _draw_list(ax: Axes, listing: Listing, start: str) -> None:
     steps, graph = reader.store.steps(stream), reader.store.graph(stream)
     snapshots = reader.store.snapshots(stream, steps[-1])
     names = [name for name in listing.names[stream] if name in snapshots]
-    names = [name for name in names if graph[name].kind != "gradient"] or names
+    names = [name for name in names if graph[name].kind not in _ASIDE] or names
     # A long list keeps its end, where the output and the loss are.
     shown = names if len(names) <= _ROWS else [*names[: _ROWS - 6], None, *names[-5:]]
     ax.set(xlim=(0, 1), ylim=(_ROWS - 0.5, -2))
@@ -95,7 +97,7 @@ def _draw_list(ax: Axes, listing: Listing, start: str) -> None:
 def _draw_row(ax: Axes, row: int, name: str, snapshot: SnapshotData) -> None:
     summary = snapshot.summary
     bad = bool(summary.nans or summary.infs)
-    _write(ax, 0.01, row, name, 24, color=POSITIVE_INK if bad else "black")
+    _write(ax, 0.01, row, name, 28, color=POSITIVE_INK if bad else "black")
     _write(ax, 0.82, row, format_shape(summary.shape), 22, color=_MUTED, ha="right", fontsize=7)
     counts = summary.counts.reshape(16, -1).sum(axis=1)
     tops = row + 0.35 - 0.7 * np.sqrt(counts / max(counts.max(), 1))
@@ -103,15 +105,45 @@ def _draw_row(ax: Axes, row: int, name: str, snapshot: SnapshotData) -> None:
     ax.stairs(tops, edges, baseline=row + 0.35, fill=True, color=colour, linewidth=0)
 
 
-def _draw_tensor(place: Any, track: Track) -> None:
-    above, below = place.subfigures(2, height_ratios=[0.7, 0.3])
+def _last_scalar(listing: Listing, start: str) -> Track | None:
+    """The loss, as a rule."""
+    reader = listing.reader
+    stream, main = reader.locate(start)
+    graph = reader.store.graph(stream)
+    snapshots = reader.store.snapshots(stream, reader.store.last_step(stream) or 0)
+    for name in reversed(listing.names[stream]):
+        is_scalar = name in snapshots and snapshots[name].summary.size == 1
+        if is_scalar and graph[name].kind == "activation" and name != main.name:
+            return reader.track(reader.prefix(stream) + name)
+    return None
+
+
+def _draw_tensor(place: Any, track: Track, scalar: Track | None) -> None:
+    above, below = place.subfigures(2, height_ratios=[0.76, 0.24])
     ax = above.add_subplot()
     try:
         plot.channels(track, ax=ax)
     except FeatscopeError as error:  # It has no values.
         ax.set_axis_off()
         _write(ax, 0.5, 0.5, str(error).partition(". ")[0], 90, ha="center", color=_MUTED)
-    charts = [plot.histogram, plot.history][: min(len(track.steps), 2)]
-    for chart, ax in zip(charts, below.subplots(1, len(charts), squeeze=False)[0]):
-        chart(track, ax=ax)
-        ax.set_title("")
+    charts: list[tuple[Any, Track, str]] = [(plot.histogram, track, "Histogram")]
+    if len(track.steps) > 1:
+        charts.append((plot.history, track, "Mean, std and range by step"))
+    if scalar is not None and len(scalar.steps) > 1:
+        charts.append((plot.history, scalar, f"{scalar.name} by step"))
+    axes = below.subplots(1, len(charts), squeeze=False)[0]
+    for (chart, subject, title), ax in zip(charts, axes):
+        chart(subject, ax=ax)
+        _trim(ax, title)
+
+
+def _trim(ax: Axes, title: str) -> None:
+    """Leave a small chart its room: a short title stands for the caption, labels and legend."""
+    for extra in [*(text for text in ax.texts if isinstance(text, Annotation)), ax.get_legend()]:
+        if extra is not None:
+            extra.remove()
+    for label in (ax.xaxis.label, ax.yaxis.label):
+        # A longer label says in what units the ticks are.
+        label.set_visible(label.get_text() not in ("value", "count", "step"))
+    text, plain = literal(title, 30)
+    ax.set_title(text, x=0, ha="left", pad=4, fontsize=8, color=_MUTED, **plain)

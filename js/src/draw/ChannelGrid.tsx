@@ -39,12 +39,12 @@ function paintTile(pen: Pen, grid: Grid, page: Page, place: number, palette: Uin
   const y = box.y - LABEL / 2 + 1;
   const number = String(page.tiles[place]);
   const mark = bad ? "NaN/Inf" : page.dead[place] ? "dead" : "";
-  const fits = pen.measureText(`${number}  ${mark}`).width <= box.width;
+  // Beside the number: at the far end it would be read as the next tile's.
+  const fits = pen.measureText(`${number} ${mark}`).width <= box.width - 4;
+  const text = `${number} ${fits || !mark ? mark : bad ? "!" : "×"}`;
   pen.fillStyle = bad ? pen.ink.bad : pen.ink.muted;
   pen.textAlign = "left";
-  pen.fillText(number, box.x, y);
-  pen.textAlign = "right";
-  if (mark) pen.fillText(fits ? mark : bad ? "!" : "×", box.x + box.width, y);
+  pen.fillText(text, box.x, y);
 }
 
 /** A page of numbered tiles. */

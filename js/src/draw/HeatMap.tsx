@@ -102,10 +102,11 @@ export function HeatMap(props: Props) {
   });
   const hovered = point && within(box, point.x, point.y) ? cellOf(point) : null;
 
-  // As in the plots, the picture shows through around a signed map's zero.
+  // As in the plots, the picture shows through most where the map is weakest.
   function opacity(code: number) {
     if (!underlay || code > LEVELS) return 1;
-    const strength = tile.signed ? 1.4 * Math.abs(code / (LEVELS >> 1) - 1) ** 0.5 : 1;
+    const share = code / (LEVELS - 1);
+    const strength = tile.signed ? 1.4 * Math.abs(2 * share - 1) ** 0.5 : 0.5 + share ** 0.5;
     return Math.min(1, strength * underlay.opacity);
   }
 

@@ -4,7 +4,7 @@ import { type Box, type Size, within } from "../logic/paging";
 import { extent, valueAt } from "../logic/scales";
 import { cssColour, NAN, useLook } from "../theme";
 import type { History, Span } from "../transport/protocol";
-import { bottomAxis, leftAxis, plotBox, xOf, yOf } from "./axes";
+import { bottomAxis, leftAxis, plotBox, write, xOf, yOf } from "./axes";
 import { Canvas, Outline, type Pen, type Point } from "./Canvas";
 import { Tooltip } from "./Tooltip";
 
@@ -97,6 +97,9 @@ export function HistoryChart({ size, history, step, scalar, log, onStep }: Props
       const [left, right] = [x(first[column] - margin), x(last[column] + margin)];
       if (bad) pen.fillRect(left, box.y, Math.max(right - left, 2), 4);
     });
+    if (nonfinite.includes(1) && scalar) {
+      write(pen, "NaN or Inf", x(last[nonfinite.lastIndexOf(1)] + margin), box.y + 12, "right");
+    }
     const means = (column: number) => [meanLow[column], meanHigh[column]];
     if (scalar) {
       line(pen.ink.accent, 1.5, means);

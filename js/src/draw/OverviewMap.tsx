@@ -17,6 +17,7 @@ interface Props {
   /** For each row of the overview. */
   names: string[];
   selected: number;
+  step: number | null;
   tooltip(cell: Cell): ComponentChildren;
   onPick(cell: Cell): void;
   /** Rows and columns of the overview. */
@@ -35,7 +36,7 @@ export function overviewBox({ width, height }: Size, rows = Infinity): Box {
 
 /** Tensors by steps. Dragging across it zooms in. */
 export function OverviewMap(props: Props) {
-  const { size, overview, names, selected, tooltip, onPick, onWindow } = props;
+  const { size, overview, names, selected, step, tooltip, onPick, onWindow } = props;
   const { rows, columns, cells } = props.cells;
   const { first, last } = overview;
   const palette = useLook().palette(false);
@@ -56,6 +57,14 @@ export function OverviewMap(props: Props) {
     y: box.y + row * cell.height,
   });
 
+  /** Where a step lies, or else the column before it, if it falls between two. */
+  function along(wanted: number) {
+    const column = first.findLastIndex((start) => start <= wanted);
+    const share = (wanted - first[column] + 0.5) / (last[column] - first[column] + 1);
+    const x = box.x + ((column + (share < 1 ? share : 0.5)) / first.length) * box.width;
+    return { x, at: share < 1 ? wanted : first[column] };
+  }
+
   function paint(pen: Pen) {
     const codes = Uint8Array.from(cells, (each) =>
       each ? (each.nonfinite ? NAN : Math.round(each.share * (LEVELS - 1))) : ABSENT,
@@ -72,14 +81,9 @@ export function OverviewMap(props: Props) {
       pen.textAlign = "right";
       pen.fillText(shorten(pen, name, box.x - 10), box.x - 6, y(row));
     });
-    for (const step of ticks([first[0], last[last.length - 1]], box.width / 70, 1)) {
-      const column = Math.max(
-        0,
-        first.findLastIndex((start) => start <= step),
-      );
-      const share = (step - first[column] + 0.5) / (last[column] - first[column] + 1);
-      const x = box.x + ((column + (share < 1 ? share : 0.5)) / first.length) * box.width;
-      bottomTick(pen, box, x, String(share < 1 ? step : first[column]));
+    for (const tick of ticks([first[0], last[last.length - 1]], box.width / 70, 1)) {
+      const { x, at } = along(tick);
+      bottomTick(pen, box, x, String(at));
     }
     write(pen, "step", box.x + box.width / 2, box.y + box.height + 25, "center");
   }
@@ -113,6 +117,9 @@ export function OverviewMap(props: Props) {
           return true;
         }}
       />
+      {step !== null && first.length > 1 && step >= first[0] && step <= last[last.length - 1] && (
+        <div class="fs-caret" style={{ left: `${along(step).x}px` }} />
+      )}
       {place && <Outline {...corner(place[0], place[1])} {...cell} />}
       {point && hovered && (
         <Tooltip at={point} area={size}>

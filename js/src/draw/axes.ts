@@ -1,4 +1,4 @@
-import { brief } from "../logic/format";
+import { brief, tickText } from "../logic/format";
 import type { Box, Size } from "../logic/paging";
 import { shareOf, tickDigits, ticks } from "../logic/scales";
 import type { Span } from "../transport/protocol";
@@ -40,7 +40,7 @@ export function bottomTick(pen: Pen, box: Box, x: number, text: string) {
 export function bottomAxis(pen: Pen, box: Box, span: Span, finest = 0) {
   pen.fillStyle = pen.ink.line;
   pen.fillRect(box.x, box.y + box.height, box.width, 1);
-  const values = ticks(span, box.width / 70, finest);
+  const values = ticks(span, box.width / (finest ? 60 : 48), finest);
   for (const value of values) {
     const text = finest ? String(value) : brief(value, tickDigits(values));
     bottomTick(pen, box, xOf(box, span, value), text);
@@ -55,7 +55,7 @@ export function leftAxis(pen: Pen, box: Box, span: Span, log = false, finest = 0
     const y = Math.round(yOf(box, span, value));
     pen.fillStyle = pen.ink.faint;
     pen.fillRect(box.x, y, box.width, 1);
-    const text = log ? brief(10 ** value, 3) : brief(value, tickDigits(values));
+    const text = log ? tickText(10 ** value, 3) : tickText(value, tickDigits(values));
     pen.fillStyle = pen.ink.muted;
     pen.textAlign = "right";
     pen.fillText(text, box.x - 5, y, box.x - 5);

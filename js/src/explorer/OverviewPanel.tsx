@@ -40,7 +40,7 @@ async function stepOf(ask: Ask, query: OverviewQuery, overview: Overview, cell: 
 }
 
 export function OverviewPanel() {
-  const { ask, rank, streamIndex, stream, revision, options, open, tensor } = useExplorer();
+  const { ask, rank, streamIndex, stream, revision, options, open, tensor, step } = useExplorer();
   const [area, size] = useSize();
   const [zoom, setZoom] = useState<{ of: string; rows: Span; steps: Span } | null>(null);
   const { names, kinds } = stream.value;
@@ -81,6 +81,7 @@ export function OverviewPanel() {
         cells={cells}
         names={labels}
         selected={selected[0] >= 0 ? selected[0] : selected[1]}
+        step={step.value}
         tooltip={({ row, column, value, nonfinite }) => (
           <>
             <b class="fs-code">{labels[row]}</b>

@@ -12,7 +12,7 @@ function Links({ label, links }: { label: string; links: Link[] }) {
   const [all, setAll] = useState(false);
   if (!links.length) return null;
   const ordered = links.toSorted((a, b) => Number(b.recorded) - Number(a.recorded));
-  const hidden = all ? 0 : Math.max(0, links.length - FEW_LINKS);
+  const hidden = all || links.length <= FEW_LINKS + 1 ? 0 : links.length - FEW_LINKS;
   return (
     <span class="fs-links">
       <span class="fs-label">{label}</span>

@@ -49,7 +49,11 @@ export function TensorList() {
   useLayoutEffect(() => {
     const list = scroller.current;
     if (!list || active < 0) return;
-    list.scrollTop = clamp(list.scrollTop, (active + 1) * ROW - list.clientHeight, active * ROW);
+    const nearest = clamp(list.scrollTop, (active + 1) * ROW - list.clientHeight, active * ROW);
+    // A step to the next row moves the list by one. After a jump, the neighbours should show too.
+    const jumped = Math.abs(nearest - list.scrollTop) > 2 * ROW;
+    list.scrollTop = jumped ? (active + 0.5) * ROW - list.clientHeight / 2 : nearest;
+    setTop(list.scrollTop);
   }, [selected, cursor, active < 0, filter, !size]);
 
   function fold(group: Group, shut = !folded.has(group.id)) {

@@ -124,7 +124,8 @@ function Colours({ scene, hovered }: { scene: Scene; hovered: number | null }) {
   const place = oneScale ? 0 : hovered;
   const ends = place === null || place >= low.length ? null : [low[place], high[place]];
   const digits = ends && ends[1] > ends[0] ? tickDigits(ends) : 3;
-  const [from, to] = ends?.map((end) => brief(end, digits)) ?? [signed ? "-max" : "min", "max"];
+  const [from, to] =
+    ends?.map((end) => brief(end, digits)) ?? (signed ? ["-peak", "+peak"] : ["min", "max"]);
   return (
     <>
       <ColourBar signed={signed} low={from} high={to} />
@@ -142,8 +143,10 @@ export function ValueFooter(props: {
   const { scene, snapshot, hovered, remark } = props;
   if (!scene) return <footer class="fs-footer" />;
   const { step, minus } = scene.stack;
+  const peak = scene.view === "bars" ? scene.bars.peak : null;
   const facts = [
     remark,
+    peak !== null && `largest at ${scene.arrangement.words[3]} ${peak}`,
     minus === null ? `step ${step}` : `step ${step} minus step ${minus}`,
     snapshot.partial,
   ];

@@ -11,6 +11,12 @@ export function brief(value: number, digits = 4): string {
   return String(Number(value.toPrecision(digits)));
 }
 
+/** As `brief`, but round thousands, such as a histogram's counts, are shorter still. */
+export function tickText(value: number, digits: number): string {
+  const size = Math.abs(value);
+  return size >= 1e4 && size < 1e6 && size % 1000 === 0 ? `${value / 1000}k` : brief(value, digits);
+}
+
 /** The fewest digits that give back this very element. */
 export function exact(one: Numbers): string {
   const value = one[0];

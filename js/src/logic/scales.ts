@@ -31,10 +31,16 @@ export function ticks([low, high]: Span, count: number, finest = 0): number[] {
   const rough = Math.max(finest, high / Math.max(count, 2) - low / Math.max(count, 2));
   const power = 10 ** Math.floor(Math.log10(rough));
   if (!(high > low && power > 0)) return [low];
-  const gap = power * ([1, 2, 5].find((factor) => factor * power >= rough * 0.8) ?? 10);
-  const first = Math.ceil(low / gap - 1e-9);
-  const length = clamp(Math.floor(high / gap + 1e-9) - first + 1, 0, 50);
-  return Array.from({ length }, (_, n) => Number(((first + n) * gap).toPrecision(15)) + 0);
+  const every = (gap: number) => {
+    const first = Math.ceil(low / gap - 1e-9);
+    const length = clamp(Math.floor(high / gap + 1e-9) - first + 1, 0, 50);
+    return Array.from({ length }, (_, n) => Number(((first + n) * gap).toPrecision(15)) + 0);
+  };
+  const gaps = [0.5, 1, 2, 5, 10].map((factor) => factor * power);
+  const fitting = gaps.findIndex((gap) => gap >= rough * 0.8 && gap >= finest);
+  const values = every(gaps[fitting]);
+  // One tick alone gives no scale.
+  return values.length < 2 && gaps[fitting - 1] >= finest ? every(gaps[fitting - 1]) : values;
 }
 
 /** How many digits tell these ticks apart, as they must for a large mean with a small spread. */

@@ -162,7 +162,10 @@ export class Stack {
     const ends = parts.map((part) => extent(part) ?? [NaN, NaN]);
     const worst = (code: number, value: number) =>
       Number.isFinite(value) ? code : Math.max(code, specialCode(value));
+    const all = this.floats.subarray(...columns);
+    const range = extent(all);
     return {
+      peak: range && columns[0] + all.indexOf(range[1]),
       low: Float64Array.from(ends, ([low]) => low),
       high: Float64Array.from(ends, ([, high]) => high),
       codes: Uint8Array.from(parts, (part) => part.reduce(worst, 0)),

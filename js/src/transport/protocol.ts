@@ -192,6 +192,8 @@ export interface Bars {
   low: Float64Array;
   high: Float64Array;
   codes: Uint8Array;
+  /** The place of the largest finite value, such as a classifier's answer. */
+  peak: number | null;
 }
 
 export type Position = [tile: number, slice: number, row: number, column: number];
