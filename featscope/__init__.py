@@ -11,7 +11,7 @@ import sys as _sys
 from typing import Any as _Any
 
 from . import plot
-from ._api import fetch, load, shapes, watch
+from ._api import compare, fetch, load, shapes, watch
 from ._engines.zlib_clash import repair_zlib as _repair_zlib
 from ._inputs import read_image
 from ._model import FeatscopeError
@@ -20,6 +20,7 @@ from ._version import __version__
 __all__ = [
     "FeatscopeError",
     "__version__",
+    "compare",
     "fetch",
     "load",
     "plot",

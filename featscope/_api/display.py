@@ -9,17 +9,22 @@ from .._recording import Reader
 from .tables import recording_table
 
 
+def in_notebook() -> bool:
+    from IPython import get_ipython
+
+    return getattr(get_ipython(), "kernel", None) is not None
+
+
 @contextmanager
 def showing(reader: Reader, select: Sequence[str] = (), cell: str = "") -> Iterator[None]:
     """Show the live explorer now, and afterwards a picture that outlasts the kernel.
 
     `cell` is the text of the cell, by which the explorer of its earlier run is found and closed.
     """
-    from IPython import get_ipython
     from IPython.display import display
 
     names = reader.select(select) if select else None
-    if getattr(get_ipython(), "kernel", None) is None:
+    if not in_notebook():
         try:
             yield
         finally:

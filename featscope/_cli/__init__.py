@@ -11,7 +11,7 @@ from .._api.flags import Parser
 from .._model import FeatscopeError, printable
 from .._version import __version__
 
-_COMMANDS = ("demo", "run", "fetch", "show", "report")
+_COMMANDS = ("demo", "run", "fetch", "show", "report", "compare")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

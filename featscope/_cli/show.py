@@ -47,7 +47,7 @@ def _as_json(reader: Reader, names: Sequence[str] | None) -> dict[str, Any]:
             "step": step,
             "shape": list(snapshot.summary.shape),
             "dtype": snapshot.summary.dtype,
-            **{stat: _finite(getattr(snapshot.summary, stat)) for stat in STATS},
+            **{stat: finite(getattr(snapshot.summary, stat)) for stat in STATS},
         }
         for stream in reader.streams()
         for name, tensor, step, snapshot in latest_snapshots(reader, stream, names)
@@ -63,7 +63,7 @@ def _as_json(reader: Reader, names: Sequence[str] | None) -> dict[str, Any]:
     }
 
 
-def _finite(value: float) -> float | None:
+def finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 

@@ -24,7 +24,7 @@ _WIDTH, _HEIGHT, _DPI = 10.0, 5.6, 96
 _ROWS = 24
 _MOST_REMARKS = 4
 _LINE_INCHES = 0.17
-_MUTED = "#667085"
+MUTED = "#667085"
 _ASIDE = ("gradient", "parameter")
 
 
@@ -36,7 +36,7 @@ def draw_poster(listing: Listing) -> bytes:
         FigureCanvasAgg(figure)
         top, bottom = figure.subfigures(2, height_ratios=heights)
         for place, (line, colour) in enumerate(remarks):
-            _write(bottom, 0.01, 1 - (place + 0.8) / (len(remarks) + 0.6), line, color=colour)
+            write(bottom, 0.01, 1 - (place + 0.8) / (len(remarks) + 0.6), line, color=colour)
         if start:
             left, right = top.subfigures(1, 2, width_ratios=[0.38, 0.62])
             _draw_list(left.add_subplot(), listing, start)
@@ -46,9 +46,7 @@ def draw_poster(listing: Listing) -> bytes:
     return picture.getvalue()
 
 
-def _write(
-    place: Any, x: float, y: float, text: str, most: int | None = None, **style: Any
-) -> None:
+def write(place: Any, x: float, y: float, text: str, most: int | None = None, **style: Any) -> None:
     text, plain = literal(text, most)
     place.text(x, y, text, **{"fontsize": 8, "va": "center", **plain, **style})
 
@@ -66,7 +64,7 @@ def _remarks(listing: Listing) -> list[tuple[str, str]]:
         notes = ["Nothing has been recorded.", *reader.store.notes()[:_MOST_REMARKS]]
     return [
         (line, colour)
-        for texts, colour in ((problems, POSITIVE_INK), (notes, _MUTED))
+        for texts, colour in ((problems, POSITIVE_INK), (notes, MUTED))
         for text in texts
         for line in textwrap.wrap(text, 150, max_lines=4, placeholder=" …")
     ]
@@ -84,10 +82,10 @@ def _draw_list(ax: Axes, listing: Listing, start: str) -> None:
     ax.set(xlim=(0, 1), ylim=(_ROWS - 0.5, -2))
     ax.set_axis_off()
     title = f"{count(len(listing.names[stream]), 'tensor')}, {count(len(steps), 'step')}"
-    _write(ax, 0, -1.5, title + f", at step {steps[-1]}" * (steps[-1] > 0), fontsize=10)
+    write(ax, 0, -1.5, title + f", at step {steps[-1]}" * (steps[-1] > 0), fontsize=10)
     for row, name in enumerate(shown):
         if name is None:
-            _write(ax, 0.01, row, f"… {len(names) - _ROWS + 1:,} more", color=_MUTED)
+            write(ax, 0.01, row, f"… {len(names) - _ROWS + 1:,} more", color=MUTED)
             continue
         if name == main.name:
             ax.axhspan(row - 0.5, row + 0.5, color=INK, alpha=0.12, linewidth=0)
@@ -97,8 +95,8 @@ def _draw_list(ax: Axes, listing: Listing, start: str) -> None:
 def _draw_row(ax: Axes, row: int, name: str, snapshot: SnapshotData) -> None:
     summary = snapshot.summary
     bad = bool(summary.nans or summary.infs)
-    _write(ax, 0.01, row, name, 28, color=POSITIVE_INK if bad else "black")
-    _write(ax, 0.82, row, format_shape(summary.shape), 22, color=_MUTED, ha="right", fontsize=7)
+    write(ax, 0.01, row, name, 28, color=POSITIVE_INK if bad else "black")
+    write(ax, 0.82, row, format_shape(summary.shape), 22, color=MUTED, ha="right", fontsize=7)
     counts = summary.counts.reshape(16, -1).sum(axis=1)
     tops = row + 0.35 - 0.7 * np.sqrt(counts / max(counts.max(), 1))
     edges, colour = np.linspace(0.85, 0.99, len(tops) + 1), POSITIVE_INK if bad else INK
@@ -125,7 +123,7 @@ def _draw_tensor(place: Any, track: Track, scalar: Track | None) -> None:
         plot.channels(track, ax=ax)
     except FeatscopeError as error:  # It has no values.
         ax.set_axis_off()
-        _write(ax, 0.5, 0.5, str(error).partition(". ")[0], 90, ha="center", color=_MUTED)
+        write(ax, 0.5, 0.5, str(error).partition(". ")[0], 90, ha="center", color=MUTED)
     charts: list[tuple[Any, Track, str]] = [(plot.histogram, track, "Histogram")]
     if len(track.steps) > 1:
         charts.append((plot.history, track, "Mean, std and range by step"))
@@ -146,4 +144,4 @@ def _trim(ax: Axes, title: str) -> None:
         # A longer label says in what units the ticks are.
         label.set_visible(label.get_text() not in ("value", "count", "step"))
     text, plain = literal(title, 30)
-    ax.set_title(text, x=0, ha="left", pad=4, fontsize=8, color=_MUTED, **plain)
+    ax.set_title(text, x=0, ha="left", pad=4, fontsize=8, color=MUTED, **plain)

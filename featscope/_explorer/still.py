@@ -6,7 +6,7 @@ import base64
 import struct
 import warnings
 import zlib
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 from .._model import FeatscopeWarning
 from .._recording import Reader
@@ -19,12 +19,16 @@ _MARK = b"featscope still"
 
 def static_picture(reader: Reader, *, select: Sequence[str] | None = None) -> dict[str, Any]:
     """A mime bundle with the list, the main tensor and the findings, at the latest step."""
-    try:
-        from .poster import draw_poster
+    from .poster import draw_poster
 
-        png = draw_poster(Listing(reader, select or ()))
+    return still_of(lambda: draw_poster(Listing(reader, select or ())))
+
+
+def still_of(draw: Callable[[], bytes]) -> dict[str, Any]:
+    try:
+        png = draw()
     except Exception as error:  # It comes at the end of the user's cell, which must not fail.
-        warnings.warn(f"featscope could not draw its picture: {error}", FeatscopeWarning, 2)
+        warnings.warn(f"featscope could not draw its picture: {error}", FeatscopeWarning, 3)
         return {"text/plain": _TEXT}
     return {"image/png": base64.b64encode(_marked(png)).decode(), "text/plain": _TEXT}
 

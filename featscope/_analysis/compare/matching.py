@@ -1,0 +1,161 @@
+"""Which tensor of one side stands for which of the other."""
+
+from __future__ import annotations
+
+import re
+from typing import Iterator, Mapping, Sequence
+
+from ..._model import GRAD, Graph, Tensor
+from .aligning import align, sizes_agree
+from .nodes import Node, is_serial, nodes_of
+from .side import Side
+
+_WRAPPERS = re.compile(r"^((module|_layers|_orig_mod)\.)+")
+_RESULT = re.compile(r"@?(output|loss)(\[.*\])?")
+_ROLES = {"mean": r"mean$|\.w_1$", "variance": r"var(iance)?$|\.w_2$"}
+
+
+def match(a: Side, b: Side, by_hand: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Pairs of recorded names. A tensor is in several if the other side has several names for it."""
+    if not (a.has_ops and b.has_ops):
+        found = _by_name(a, b)
+    elif _outline(a.graph) == _outline(b.graph):
+        found = [(name, name) for name in a.recorded]
+    else:
+        found = _by_structure(a, b, by_hand)
+    used = set(by_hand.values())
+    pairs = [*by_hand.items(), *((x, y) for x, y in found if x not in by_hand and y not in used)]
+    pairs += [(x + GRAD, y + GRAD) for x, y in pairs if x + GRAD not in by_hand]
+    in_a, in_b = set(a.recorded), set(b.recorded)
+    return [(x, y) for x, y in dict.fromkeys(pairs) if x in in_a and y in in_b]
+
+
+def _outline(graph: Graph) -> list[tuple[str, str, tuple[str, ...]]]:
+    return [(tensor.name, tensor.op, tensor.inputs) for tensor in graph if tensor.is_default]
+
+
+def _plain(name: str) -> str:
+    """As another framework would have it."""
+    argument = re.fullmatch(r"input\[(\w+)\]", name)
+    name = _WRAPPERS.sub("", argument.group(1) if argument else name)
+    return name.replace(".running_mean", "._mean").replace(".running_var", "._variance")
+
+
+def _by_name(a: Side, b: Side) -> list[tuple[str, str]]:
+    if b.has_ops or not a.has_ops:
+        keys = _keys(b)
+        found = [(name, keys.get(name) or keys.get(_plain(name))) for name in a.recorded]
+        exact = set(a.recorded) & set(b.recorded)
+        return [(x, y) for x, y in found if y and (x == y or b.has_ops or y not in exact)]
+    return [(x, y) for y, x in _by_name(b, a)]
+
+
+def _keys(side: Side) -> dict[str, str]:
+    """Every key that leads to a recorded tensor. Later entries replace weaker ones."""
+    tensors = [side.graph[name] for name in side.recorded]
+    keys = {}
+    inputs = [tensor.name for tensor in tensors if tensor.kind == "input"]
+    ends = [
+        tensor.name
+        for tensor in tensors
+        if tensor.kind == "activation" and not side.graph.consumers(tensor.name)
+    ]
+    for key, names in (("input", inputs), ("output", ends if side.has_ops else [])):
+        if len(names) == 1:
+            keys[key] = names[0]
+    keys.update({_plain(tensor.name): tensor.name for tensor in tensors})
+    keys.update({alias: tensor.name for tensor in tensors for alias in tensor.aliases})
+    keys.update({tensor.name: tensor.name for tensor in tensors})
+    return keys
+
+
+def _by_structure(a: Side, b: Side, by_hand: Mapping[str, str]) -> list[tuple[str, str]]:
+    nodes_a, nodes_b = nodes_of(a.graph), nodes_of(b.graph)
+    of_a, of_b = (
+        {tensor.name: node for node in nodes for tensor in node.tensors}
+        for nodes in (nodes_a, nodes_b)
+    )
+    given = {of_a[x]: of_b[y] for x, y in by_hand.items() if x in of_a and y in of_b}
+    given.update(_inputs(nodes_a, nodes_b, given))
+    pairs = align(nodes_a, nodes_b, given)
+    # Any two models have some op in common. That alone does not make them one model.
+    if not by_hand and not any(_is_convincing(x, y) for x, y in pairs.items()):
+        pairs = given
+    in_a, in_b = set(a.recorded), set(b.recorded)
+
+    def same(own: Sequence[Tensor], theirs: Sequence[Tensor]) -> list[tuple[str, str]]:
+        return _spread(
+            [tensor.name for tensor in own if tensor.name in in_a],
+            [tensor.name for tensor in theirs if tensor.name in in_b],
+        )
+
+    found = []
+    for x, y in pairs.items():
+        found += same(x.tensors, y.tensors) + same(x.unbiased, y.unbiased)
+        found += [(own.name, theirs.name) for own, theirs in _parameters(x, y)]
+    used = {name for pair in found for name in pair}
+    for name in filter(in_b.__contains__, a.recorded):
+        left_over = name not in used and name not in of_a and not is_serial(name)
+        # Whatever led up to them, two models' outputs and losses are meant to be the same.
+        if _RESULT.fullmatch(name) or (left_over and not name.endswith(GRAD)):
+            found.append((name, name))
+    return found
+
+
+def _inputs(a: Sequence[Node], b: Sequence[Node], given: Mapping[Node, Node]) -> dict[Node, Node]:
+    """By name, then by shape, then by position."""
+    own = [node for node in a if node.is_input and node not in given]
+    theirs = [node for node in b if node.is_input and node not in given.values()]
+    pairs = {}
+    for fits in (
+        lambda x, y: _plain(x.tensors[0].name) == _plain(y.tensors[0].name),
+        lambda x, y: sizes_agree(x, y) and x.tensors[0].dtype == y.tensors[0].dtype,
+        lambda x, y: bool(x.users and y.users),
+    ):
+        for x in list(own):
+            y = next((y for y in theirs if fits(x, y)), None)
+            if y:
+                pairs[x] = y
+                own.remove(x)
+                theirs.remove(y)
+    return pairs
+
+
+def _is_convincing(x: Node, y: Node) -> bool:
+    if x.is_input:
+        return False
+    shapes = [{each.shape for each in node.parameters} for node in (x, y)]
+    return bool(set(x.paths) & set(y.paths) or shapes[0] & shapes[1]) or sizes_agree(x, y)
+
+
+def _spread(own: list[str], theirs: list[str]) -> list[tuple[str, str]]:
+    """Pair two lists of names for one value, so that none is left over."""
+    if not own or not theirs:
+        return []
+    shared = [name for name in own if name in theirs and not is_serial(name)]
+    left, right = ([name for name in names if name not in shared] for names in (own, theirs))
+    count = max(len(left), len(right))
+    left += [(left or own)[-1]] * (count - len(left))
+    right += [(right or theirs)[-1]] * (count - len(right))
+    return [*zip(shared, shared), *zip(left, right)]
+
+
+def _parameters(x: Node, y: Node) -> Iterator[tuple[Tensor, Tensor]]:
+    """Engines list an op's parameters in different orders, so they pair by role."""
+    if x.op != y.op:
+        return
+    theirs = list(y.parameters)
+    for own in x.parameters:
+        other = next((each for each in theirs if _role(each, y) == _role(own, x)), None)
+        if other:
+            theirs.remove(other)
+            yield own, other
+
+
+def _role(parameter: Tensor, node: Node) -> str:
+    name = next(iter(parameter.aliases), parameter.name)
+    if node.op == "batch_norm":
+        for role, pattern in _ROLES.items():
+            if re.search(pattern, name):
+                return role
+    return "bias" if re.search(r"(bias|offset)[^.]*$|\.b_\d+$", name) else "weight"

@@ -1,0 +1,249 @@
+"""A comparison's outcome in a few plain lines."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+import numpy as np
+
+from ..._model import Tensor, format_shape
+from ..spelling import family
+from ..wording import counted, listed, made_at, number, position
+from .judging import Match, Outcome
+from .measuring import BOUNDED
+from .preprocessing import causes
+from .settings import changed_settings, in_training_mode
+from .side import Side
+
+
+def verdict(outcome: Outcome) -> list[str]:
+    """The headline, and then a line for each piece of evidence."""
+    first = outcome.first
+    if first is None:
+        lines = list(_agreement(outcome))
+    elif first.kind == "input":
+        lines = list(_inputs(outcome))
+    else:
+        where = f"{_names(outcome, first)}{_when(outcome, first)}"
+        lines = [f"First difference: {where}.", *_evidence(outcome, first), *_leads(outcome, first)]
+    return [*lines, *_coverage(outcome)]
+
+
+def _names(outcome: Outcome, match: Match) -> str:
+    own, theirs = outcome.a.prefix + match.a.name, outcome.b.prefix + match.b.name
+    return own if own == theirs else f"{own} in a, {theirs} in b"
+
+
+def _when(outcome: Outcome, match: Match | None = None) -> str:
+    own, theirs = outcome.steps
+    when = f", at step {own}" if own or outcome.compared > 1 or len(outcome.a.steps()) > 1 else ""
+    if own != theirs:
+        when = f", at step {own} of a and step {theirs} of b"
+    if match and match.iteration is not None:
+        when += f", in pass {match.iteration} of its loop"
+    return when
+
+
+def _agreement(outcome: Outcome) -> Iterator[str]:
+    pairs = counted(len(outcome.matches), "pair")
+    when = f" at all {outcome.compared:,} steps" if outcome.compared > 1 else _when(outcome)
+    yield f"No difference: {pairs} of tensors agree{'s' * (len(outcome.matches) == 1)}{when}."
+    worst = max(outcome.matches, key=lambda match: match.gap.error)
+    if worst.gap.error:
+        yield (
+            f"The largest error is {number(worst.gap.error)} of the tensor's scale, in "
+            f"{outcome.a.prefix}{worst.a.name}."
+        )
+    for label, side, names in _sides(outcome):
+        ends = [
+            tensor.name
+            for tensor in map(side.graph.__getitem__, side.recorded)
+            if side.has_ops
+            and tensor.kind == "activation"
+            and tensor.name not in names
+            and all(
+                side.graph[user].kind == "gradient" for user in side.graph.consumers(tensor.name)
+            )
+        ]
+        if ends:
+            yield f"{label} ends in {listed(ends)}, which the other side does not have."
+
+
+def _sides(outcome: Outcome) -> Iterator[tuple[str, Side, set[str]]]:
+    yield "a", outcome.a, {match.a.name for match in outcome.matches}
+    yield "b", outcome.b, {match.b.name for match in outcome.matches}
+
+
+def _inputs(outcome: Outcome) -> Iterator[str]:
+    inputs = [match for match in outcome.matches if match.differs and match.kind == "input"]
+    yield f"The inputs differ{_when(outcome)}, so no layer is to blame yet."
+    for match in inputs:
+        own, theirs = match.summaries
+        values = outcome.values(match)
+        found = causes((own.shape, theirs.shape), values) if match.gap.fault != "summary" else []
+        yield f"{_names(outcome, match)}: " + " ".join(found or _gap(match))
+        if (
+            own.shape == theirs.shape
+            and own.size
+            and (own.min, own.max) != (theirs.min, theirs.max)
+        ):
+            yield (
+                f"It runs from {number(own.min)} to {number(own.max)} in a, and from "
+                f"{number(theirs.min)} to {number(theirs.max)} in b."
+            )
+    # Ranks see different data, and should still hold the same parameters.
+    parameters = [match for match in outcome.matches if match.kind == "parameter"]
+    differing = [match.a.name for match in parameters if match.differs]
+    if differing:
+        yield f"Parameters differ too: {listed(differing)}."
+    elif parameters:
+        yield f"The recorded parameters agree ({len(parameters):,})."
+
+
+def _evidence(outcome: Outcome, match: Match) -> Iterator[str]:
+    makers = [made_at(tensor) for tensor in (match.a, match.b) if tensor.op]
+    if makers and match.kind != "parameter":
+        both = len(set(makers)) > 1
+        yield "Made by " + ("{} in a, and by {} in b.".format(*makers) if both else f"{makers[0]}.")
+    yield from _gap(match)
+    if match.sources and match.kind != "gradient":
+        names = listed(dict.fromkeys(source.a.name for source in match.sources))
+        if not any(source.differs for source in match.sources):
+            yield f"What it is computed from agrees: {names}."
+
+
+def _gap(match: Match) -> Iterator[str]:
+    gap, (own, theirs) = match.gap, match.summaries
+    if gap.fault == "shape":
+        yield f"Its shape is {format_shape(own.shape)} in a, and {format_shape(theirs.shape)} in b."
+    elif gap.fault == "sequences":
+        yield "Its sequences have other lengths."
+    elif gap.fault == "passes":
+        yield "The loop ends after this pass on one side, and goes on on the other."
+    elif gap.fault == "summary":
+        stat = max(BOUNDED, key=lambda name: abs(getattr(own, name) - getattr(theirs, name)))
+        yield (
+            f"Its {stat} over the whole batch is {getattr(own, stat):.6g} in a, and "
+            f"{getattr(theirs, stat):.6g} in b, so some value is off by {number(gap.max_abs)} or more."
+        )
+    elif gap.fault == "non-finite":
+        yield f"a has {own.nans:,} NaN and {own.infs:,} Inf, and b has {theirs.nans:,} and {theirs.infs:,}."
+    if not gap.past:
+        return
+    there = "{:.6g} against {:.6g}".format(*gap.there)
+    at = f" at {position(gap.where)}" if gap.where else ""
+    if gap.fault == "non-finite":
+        yield f"They first part{at}: {there}."
+    else:
+        yield (
+            f"The largest error is {number(gap.max_abs)}{at}: {there}. That is "
+            f"{number(gap.error)} of the tensor's scale, where {number(gap.allowed)} is allowed."
+        )
+    extent = f"{gap.past:,} of {gap.size:,} values are past tolerance"
+    if gap.channel_count > 1 and len(gap.channels) == gap.channel_count:
+        extent += f", in all {gap.channel_count:,} channels"
+    elif gap.channel_count > 1:
+        noun = "channel" if len(gap.channels) == 1 else "channels"
+        extent += f", in {noun} {listed(map(str, gap.channels), 8)} of {gap.channel_count:,}"
+    if gap.size > 1:
+        yield f"{extent}. The cosine is {gap.cosine:.6f}."
+
+
+def _leads(outcome: Outcome, match: Match) -> Iterator[str]:
+    """What may have caused it."""
+    known = [*_other_settings(outcome, match), *_rearranged(outcome, match)]
+    yield from known
+    if outcome.agreed_at is not None:
+        yield f"Every step up to {outcome.agreed_at} agrees."
+    if known:
+        return
+    compared = {each.a.name for each in outcome.matches} | {each.b.name for each in outcome.matches}
+    for label, side, names in _sides(outcome):
+        tensor = match.a if label == "a" else match.b
+        between = [each for each in _uncompared(side, tensor, names) if each.kind != "parameter"]
+        between = [each for each in between if not tensor.path or each.path != tensor.path]
+        if between:
+            ops = listed(f"{each.name}" for each in between)
+            yield f"On the way to it in {label}, and not compared: {ops}."
+    side, tensor = (outcome.a, match.a) if outcome.a.has_ops else (outcome.b, match.b)
+    weights = [each for each in _uncompared(side, tensor, compared) if each.kind == "parameter"]
+    if weights:
+        names = listed(next(iter(each.aliases), each.name) for each in weights)
+        yield f"Check its parameters, which were not compared: {names}. Record them on both sides."
+    if (
+        side.has_ops != (outcome.a.has_ops and outcome.b.has_ops)
+        and f"{tensor.name}#2" in side.graph
+    ):
+        yield (
+            f"This is the first call of {tensor.name}. If the array is from a later one, name it "
+            f"{tensor.name}#2."
+        )
+
+
+def _other_settings(outcome: Outcome, match: Match) -> Iterator[str]:
+    if match.a.op and match.b.op and family(match.a.op) == family(match.b.op):
+        for name, values in changed_settings(match.a, match.b).items():
+            own, theirs = (f"{each:.6g}" if isinstance(each, float) else each for each in values)
+            yield f"Its {name} is {own} in a, and {theirs} in b."
+    # A dropout inside a layer, such as attention's, is not a tensor of its own.
+    for label, side, names in _sides(outcome):
+        other, tensor = (outcome.b, match.a) if label == "a" else (outcome.a, match.b)
+        ops = [tensor, *_uncompared(side, tensor, names)]
+        training = next((each for each in ops if in_training_mode(side, each)), None)
+        if training is None:
+            continue
+        if not any(in_training_mode(other, each) for each in other.graph):
+            unknown = "" if other.has_ops else " Unless the other side trains too, that is why."
+            yield (
+                f"{training.name} runs in training mode in {label}"
+                + (f".{unknown}" if unknown else ", and not on the other side.")
+                + " Call model.eval() first."
+            )
+        elif family(training.op) == "dropout" and label == "a":
+            yield f"{training.name} draws at random. Seed both runs alike, or call model.eval()."
+
+
+def _rearranged(outcome: Outcome, match: Match) -> Iterator[str]:
+    values = outcome.values(match)
+    if values is None or values[0].size != values[1].size:
+        return
+    own, theirs = values
+    views = {"the transpose of a": own.T} if own.ndim == 2 else {}
+    if own.ndim == 4:
+        views["a with its channels last (NHWC)"] = np.moveaxis(own, 1, 3)
+        views["a with its channels first (NCHW)"] = np.moveaxis(own, 3, 1)
+    if own.shape != theirs.shape:
+        views["a in another shape"] = own.reshape(theirs.shape)
+    for words, view in views.items():
+        if view.shape == theirs.shape and view.size and view.dtype.kind == "f":
+            if np.allclose(view, theirs, rtol=0, atol=1e-4 * np.abs(view).max()):
+                yield f"b is {words}."
+                return
+
+
+def _uncompared(side: Side, tensor: Tensor, compared: set[str]) -> list[Tensor]:
+    """What lies between a tensor and the nearest compared ones, in execution order."""
+    found: set[str] = set()
+    waiting = list(tensor.inputs)
+    while waiting:
+        name = waiting.pop()
+        if name not in found and name not in compared and name in side.graph:
+            found.add(name)
+            waiting += side.graph[name].inputs
+    return [each for each in side.graph if each.name in found and each.kind != "constant"]
+
+
+def _coverage(outcome: Outcome) -> Iterator[str]:
+    unseen = [
+        match
+        for match in outcome.matches
+        if not match.gap.from_values and match.gap.fault not in ("shape", "sequences")
+    ]
+    if unseen:
+        share = (
+            "every pair" if len(unseen) == len(outcome.matches) else counted(len(unseen), "pair")
+        )
+        yield (
+            f"For {share}, summaries were compared because values were not kept. They miss small "
+            "and local errors. Use featscope.fetch, or raise `samples` and `budget`."
+        )

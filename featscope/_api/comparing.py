@@ -1,0 +1,112 @@
+"""`compare`."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any, Mapping, Sequence
+
+from .._analysis.compare import Judge, Limits, Outcome, Side, find_outcome, match
+from .._analysis.wording import listed
+from .._model import FeatscopeError, closest
+from .._recording import Reader
+from .comparison import Comparison
+from .sides import Source, names_in, open_source, sides_of
+
+
+def compare(
+    a: Any,
+    b: Any,
+    *,
+    step: int | None = None,
+    pairs: Mapping[Any, Any] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Comparison:
+    """Name the first tensor at which two runs part.
+
+    Args:
+        a: A recording, its path, or a dict or .npz file of named arrays.
+        b: The same for the other side.
+        step: Compare this step only. The default is to find the first step that differs.
+        pairs: Maps names in `a` to names in `b`. The rest are paired by name or by the graph.
+        rtol: Alone, the error allowed as a share of each tensor's largest magnitude.
+        atol: Allows an error of `atol + rtol * abs(b)` in each element. Without either, the
+            tolerance follows the dtype and the tensor's scale.
+    """
+    if step is not None and (isinstance(step, bool) or not isinstance(step, numbers.Integral)):
+        raise FeatscopeError(f"step must be a whole number, not {step!r}.")
+    limits = Limits(_tolerance("rtol", rtol), _tolerance("atol", atol))
+    sources = open_source(a, "a"), open_source(b, "b")
+    by_hand = _resolved(pairs, *sources)
+    judges = [
+        Judge(own, theirs, match(own, theirs, _within(by_hand, own, theirs)), limits)
+        for own, theirs in sides_of(*sources)
+    ]
+    judges = [judge for judge in judges if _says_something(judge, bool(by_hand))]
+    # Streams count their own steps, so a short one need not have the step that was asked for.
+    judges = [judge for judge in judges if step in judge.a.steps()] or judges
+    outcomes: list[Outcome] = [find_outcome(judge, step) for judge in judges]
+    outcomes = [outcome for outcome in outcomes if outcome.matches]
+    names = names_in(sources[0]), names_in(sources[1])
+    if not outcomes:
+        raise FeatscopeError(
+            f"Nothing could be matched, so nothing was compared. a has {listed(names[0])}. b has "
+            f"{listed(names[1])}. Record the same part of the same model on both sides, or map "
+            'names by hand: pairs={"name in a": "name in b"} (--pair A=B).'
+        )
+    return Comparison(outcomes, *names)
+
+
+def _tolerance(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= value < math.inf:
+        raise FeatscopeError(f"{name} must be a number from 0 up, such as 1e-3, not {value!r}.")
+    return float(value)
+
+
+def _resolved(pairs: Any, a: Source, b: Source) -> dict[str, str]:
+    try:
+        items = list(dict(pairs or ()).items())
+    except (TypeError, ValueError):
+        raise FeatscopeError(
+            f'pairs must map names in a to names in b, as {{"conv1": "conv2d_0"}}, not {pairs!r}.'
+        ) from None
+    return {_name(a, x, "a"): _name(b, y, "b") for x, y in items}
+
+
+def _name(source: Source, key: Any, label: str) -> str:
+    if not isinstance(source, Reader):
+        if key not in source:
+            raise FeatscopeError(f'pairs: {label} has no "{key}".{closest(str(key), source)}')
+        return key
+    try:
+        return source.track(key).name
+    except FeatscopeError as error:
+        raise FeatscopeError(f"pairs, in {label}: {error}") from None
+
+
+def _within(by_hand: Mapping[str, str], a: Side, b: Side) -> dict[str, str]:
+    """Those of the pairs that belong to these two streams, without their prefixes."""
+    return {
+        x[len(a.prefix) :]: y[len(b.prefix) :]
+        for x, y in by_hand.items()
+        if x.startswith(a.prefix) and y.startswith(b.prefix)
+    }
+
+
+def _says_something(judge: Judge, by_hand: bool) -> bool:
+    """That two models were fed alike is no agreement, unless a side holds nothing else."""
+
+    def only_inputs(side: Side, names: Sequence[str]) -> bool:
+        return all(side.graph[name].kind == "input" for name in names)
+
+    own, theirs = judge.a, judge.b
+    if not judge.pairs or by_hand or not (own.has_ops or theirs.has_ops):
+        return bool(judge.pairs)
+    side, names = (
+        (own, [x for x, _ in judge.pairs]) if own.has_ops else (theirs, [y for _, y in judge.pairs])
+    )
+    whole = len(judge.pairs) in (len(own.recorded), len(theirs.recorded))
+    return whole or not only_inputs(side, names)
