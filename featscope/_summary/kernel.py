@@ -24,34 +24,31 @@ _EVERY_BYTE = np.uint64(0x0101010101010101)
 _lay_grid = inner()(lay_grid)
 
 
-@inner()
-def _find_extremes(block: np.ndarray) -> tuple[float, float, np.int32]:
+@inner("reassoc", "contract")
+def _measure(block: np.ndarray) -> tuple[float, float, np.int32, float, float, float]:
+    """One loop, so that the arithmetic runs while the next values are on their way from memory.
+
+    Deviations are from one of the block's own values, so a large mean cancels nothing.
+    """
     low = high = swap_form(block[0])
     zeros = np.int32(0)
+    pivot = np.float64(block[0])
+    total = drift = squares = 0.0
     for index in range(block.size):
         key = swap_form(block[index])
         low = min(low, key)
         high = max(high, key)
         zeros = np.int32(zeros + np.int32(block[index] == 0))
-    return swap_form(low), swap_form(high), zeros
-
-
-@inner("reassoc", "contract")
-def _sum_deviations(block: np.ndarray, pivot: float) -> tuple[float, float, float]:
-    total = drift = squares = 0.0
-    for index in range(block.size):
         deviation = np.float64(block[index]) - pivot
         total += np.float64(block[index])
         drift += deviation
         squares += deviation * deviation
-    return total, drift, squares
+    return swap_form(low), swap_form(high), zeros, total, drift, squares
 
 
 @inner()
-def _add_moments(block: np.ndarray, tally: np.ndarray) -> None:
-    """Deviations are from one of the block's own values, so a large mean cancels nothing."""
+def _add_moments(block: np.ndarray, drift: float, squares: float, tally: np.ndarray) -> None:
     pivot = np.float64(block[0])
-    total, drift, squares = _sum_deviations(block, pivot)
     size, before = block.size, tally[FINITE]
     if not before:
         tally[ORIGIN] = pivot
@@ -60,7 +57,6 @@ def _add_moments(block: np.ndarray, tally: np.ndarray) -> None:
     share = size / (before + size)
     tally[OFFSET] += gap * share
     tally[SQUARES] += squares - drift * drift / size + gap * gap * before * share
-    tally[TOTAL] += total
     tally[FINITE] += size
 
 
@@ -81,20 +77,21 @@ def _scan(numbers: np.ndarray, tally: np.ndarray) -> None:
     spare = np.empty(_BLOCK, numbers.dtype)
     for start in range(0, numbers.size, _BLOCK):
         block = numbers[start : start + _BLOCK]
-        low, high, zeros = _find_extremes(block)
+        low, high, zeros, total, drift, squares = _measure(block)
         if not (low > -math.inf and high < math.inf):
             size, nans = _keep_finite(block, spare)
             tally[NANS] += nans
             if not size:
                 continue
             block = spare[:size]
-            low, high, zeros = _find_extremes(block)
+            low, high, zeros, total, drift, squares = _measure(block)
         if low < tally[LOW] or not tally[FINITE]:
             tally[LOW] = low
         if high > tally[HIGH] or not tally[FINITE]:
             tally[HIGH] = high
         tally[ZEROS] += zeros
-        _add_moments(block, tally)
+        tally[TOTAL] += total
+        _add_moments(block, drift, squares, tally)
 
 
 @inner()

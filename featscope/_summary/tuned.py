@@ -13,7 +13,7 @@ from .._model import BINS, FeatscopeWarning, Summary
 from . import reference
 from .tally import BIN, ENTRIES, SCAN
 
-_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_FLOAT32, _FLOAT64, _INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 #: Up to this many elements, a converted copy is cheaper than a walk in blocks.
 _SMALL = 1 << 16
 _BOTH = SCAN | BIN
@@ -47,24 +47,20 @@ def load_kernel(dtype: np.dtype) -> Any:
 
 def summarize(array: np.ndarray, dtype: str) -> Summary:
     """The exact summary of any array. Bools count as 0 and 1, and complex numbers by magnitude."""
-    given = array.dtype
-    working = _FLOAT32 if given == _FLOAT32 or given.itemsize <= 2 else _FLOAT64
-    size, flags = array.size, array.flags
-    is_direct = given == working and flags.forc and flags.aligned
-    is_small = not is_direct and size <= _SMALL and given.kind in "biuf" and given.itemsize <= 8
-    numbers = array.astype(working) if is_small else array
-    if is_small and working is _FLOAT64 and given.kind != "f":
-        # Labels and ids fit in float32, which spares most runs a second compilation.
-        narrow = numbers.astype(_FLOAT32)
-        if (narrow == numbers).all():
-            numbers, working = narrow, _FLOAT32
+    numbers: np.ndarray | None
+    working: np.dtype
+    flags = array.flags
+    if array.dtype is _FLOAT32 and flags.c_contiguous and flags.aligned:  # nearly every tensor
+        numbers, working = array.ravel(), _FLOAT32
+    else:
+        numbers, working = _as_one_run(array)
     run = load_kernel(working)
     if run is None:
         return reference.summarize(array, dtype)
 
-    tally, counts = np.zeros(ENTRIES), np.zeros(BINS, np.int64)
-    if is_direct or is_small:
-        done = run(numbers.ravel("K"), tally, counts, _BOTH)
+    tally, counts = np.zeros(ENTRIES), np.zeros(BINS, _INT64)
+    if numbers is not None:
+        done = run(numbers, tally, counts, _BOTH)
     else:
         with np.errstate(all="ignore"):
             done = all(
@@ -81,10 +77,29 @@ def summarize(array: np.ndarray, dtype: str) -> Summary:
     elif low == high:
         mean, std = low, 0.0
     else:
-        mean = min(max(total / finite, low), high)
-        std = math.sqrt(max(squares, 0.0) / finite)
+        mean = total / finite
+        mean = low if mean < low else high if mean > high else mean
+        std = math.sqrt(squares / finite) if squares > 0 else 0.0
     # Adding zero turns -0.0 into 0.0.
     return Summary(
         array.shape, dtype, low + 0.0, high + 0.0, mean + 0.0, std,
-        int(zeros), int(nans), size - int(finite + nans), counts,
+        int(zeros), int(nans), array.size - int(finite + nans), counts,
     )  # fmt: skip
+
+
+def _as_one_run(array: np.ndarray) -> tuple[np.ndarray | None, np.dtype]:
+    """The elements as the kernel takes them, or None if that needs a large copy; and their type."""
+    given = array.dtype
+    working: np.dtype = _FLOAT32 if given == _FLOAT32 or given.itemsize <= 2 else _FLOAT64
+    if given == working and array.flags.forc and array.flags.aligned:
+        return array.ravel("K"), working
+    if array.size > _SMALL or given.kind not in "biuf" or given.itemsize > 8:
+        return None, working
+    with np.errstate(all="ignore"):  # a signalling NaN
+        numbers = array.astype(working).ravel("K")
+    if working is _FLOAT64 and given.kind != "f":
+        # Labels and ids fit in float32, which spares most runs a second compilation.
+        narrow = numbers.astype(_FLOAT32)
+        if (narrow == numbers).all():
+            return narrow, _FLOAT32
+    return numbers, working
