@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import Any, Mapping, Sequence
+from typing import Any, Mapping
 
 from .._analysis.compare import Judge, Limits, Outcome, Side, find_outcome, match
 from .._analysis.wording import listed
@@ -98,15 +98,7 @@ def _within(by_hand: Mapping[str, str], a: Side, b: Side) -> dict[str, str]:
 
 def _says_something(judge: Judge, by_hand: bool) -> bool:
     """That two models were fed alike is no agreement, unless a side holds nothing else."""
-
-    def only_inputs(side: Side, names: Sequence[str]) -> bool:
-        return all(side.graph[name].kind == "input" for name in names)
-
-    own, theirs = judge.a, judge.b
-    if not judge.pairs or by_hand or not (own.has_ops or theirs.has_ops):
-        return bool(judge.pairs)
-    side, names = (
-        (own, [x for x, _ in judge.pairs]) if own.has_ops else (theirs, [y for _, y in judge.pairs])
-    )
-    whole = len(judge.pairs) in (len(own.recorded), len(theirs.recorded))
-    return whole or not only_inputs(side, names)
+    a, b, pairs = judge.a, judge.b, judge.pairs
+    if by_hand or len(pairs) in (len(a.recorded), len(b.recorded)):
+        return bool(pairs)
+    return any("input" not in (a.graph[x].kind, b.graph[y].kind) for x, y in pairs)

@@ -42,7 +42,7 @@ class Differences:
     def pages(
         self, tiles: np.ndarray, height: int, width: int, *, magnify: bool = False
     ) -> list[dict[str, Any]]:
-        """The same tiles of each stack. They share one scale, unless the difference is magnified."""
+        """The same tiles of each stack, on one scale unless the difference is magnified."""
         if 3 * len(tiles) * height * width > _MOST_PIXELS:
             raise FeatscopeError(f"A view has at most {_MOST_PIXELS:,} pixels.")
         shared = float(max(peaks[tiles].max() for peaks in self.peaks))

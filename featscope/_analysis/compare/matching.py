@@ -16,7 +16,7 @@ _ROLES = {"mean": r"mean$|\.w_1$", "variance": r"var(iance)?$|\.w_2$"}
 
 
 def match(a: Side, b: Side, by_hand: Mapping[str, str]) -> list[tuple[str, str]]:
-    """Pairs of recorded names. A tensor is in several if the other side has several names for it."""
+    """Pairs of recorded names. A tensor is in two if the other side has two names for it."""
     if not (a.has_ops and b.has_ops):
         found = _by_name(a, b)
     elif _outline(a.graph) == _outline(b.graph):

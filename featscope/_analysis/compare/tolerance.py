@@ -64,7 +64,7 @@ def allow(
     suspect: bool = False,
     gradient: bool = False,
 ) -> Allowance:
-    """`depth` ops lie between a tensor and the compared ones before it, which are `inherited` apart.
+    """`depth` ops lie between a tensor and the pairs before it, which are `inherited` apart.
 
     A `suspect` op is known to have other settings, so it gets no benefit of the doubt.
     """

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from typing import Iterator
 
-import numpy as np
-
-from ..._model import Tensor, format_shape
-from ..spelling import family
+from ..._model import format_shape
 from ..wording import counted, listed, made_at, number, position
 from .judging import Match, Outcome
+from .leads import leads
 from .measuring import BOUNDED
 from .preprocessing import causes
-from .settings import changed_settings, in_training_mode
-from .side import Side
+from .side import last_tensors
 
 
 def verdict(outcome: Outcome) -> list[str]:
@@ -25,7 +22,7 @@ def verdict(outcome: Outcome) -> list[str]:
         lines = list(_inputs(outcome))
     else:
         where = f"{_names(outcome, first)}{_when(outcome, first)}"
-        lines = [f"First difference: {where}.", *_evidence(outcome, first), *_leads(outcome, first)]
+        lines = [f"First difference: {where}.", *_evidence(outcome, first), *leads(outcome, first)]
     return [*lines, *_coverage(outcome)]
 
 
@@ -54,24 +51,10 @@ def _agreement(outcome: Outcome) -> Iterator[str]:
             f"The largest error is {number(worst.gap.error)} of the tensor's scale, in "
             f"{outcome.a.prefix}{worst.a.name}."
         )
-    for label, side, names in _sides(outcome):
-        ends = [
-            tensor.name
-            for tensor in map(side.graph.__getitem__, side.recorded)
-            if side.has_ops
-            and tensor.kind == "activation"
-            and tensor.name not in names
-            and all(
-                side.graph[user].kind == "gradient" for user in side.graph.consumers(tensor.name)
-            )
-        ]
+    for label, side, compared in outcome.sides():
+        ends = [name for name in last_tensors(side) if name not in compared]
         if ends:
             yield f"{label} ends in {listed(ends)}, which the other side does not have."
-
-
-def _sides(outcome: Outcome) -> Iterator[tuple[str, Side, set[str]]]:
-    yield "a", outcome.a, {match.a.name for match in outcome.matches}
-    yield "b", outcome.b, {match.b.name for match in outcome.matches}
 
 
 def _inputs(outcome: Outcome) -> Iterator[str]:
@@ -147,90 +130,6 @@ def _gap(match: Match) -> Iterator[str]:
         extent += f", in {noun} {listed(map(str, gap.channels), 8)} of {gap.channel_count:,}"
     if gap.size > 1:
         yield f"{extent}. The cosine is {gap.cosine:.6f}."
-
-
-def _leads(outcome: Outcome, match: Match) -> Iterator[str]:
-    """What may have caused it."""
-    known = [*_other_settings(outcome, match), *_rearranged(outcome, match)]
-    yield from known
-    if outcome.agreed_at is not None:
-        yield f"Every step up to {outcome.agreed_at} agrees."
-    if known:
-        return
-    compared = {each.a.name for each in outcome.matches} | {each.b.name for each in outcome.matches}
-    for label, side, names in _sides(outcome):
-        tensor = match.a if label == "a" else match.b
-        between = [each for each in _uncompared(side, tensor, names) if each.kind != "parameter"]
-        between = [each for each in between if not tensor.path or each.path != tensor.path]
-        if between:
-            ops = listed(f"{each.name}" for each in between)
-            yield f"On the way to it in {label}, and not compared: {ops}."
-    side, tensor = (outcome.a, match.a) if outcome.a.has_ops else (outcome.b, match.b)
-    weights = [each for each in _uncompared(side, tensor, compared) if each.kind == "parameter"]
-    if weights:
-        names = listed(next(iter(each.aliases), each.name) for each in weights)
-        yield f"Check its parameters, which were not compared: {names}. Record them on both sides."
-    if (
-        side.has_ops != (outcome.a.has_ops and outcome.b.has_ops)
-        and f"{tensor.name}#2" in side.graph
-    ):
-        yield (
-            f"This is the first call of {tensor.name}. If the array is from a later one, name it "
-            f"{tensor.name}#2."
-        )
-
-
-def _other_settings(outcome: Outcome, match: Match) -> Iterator[str]:
-    if match.a.op and match.b.op and family(match.a.op) == family(match.b.op):
-        for name, values in changed_settings(match.a, match.b).items():
-            own, theirs = (f"{each:.6g}" if isinstance(each, float) else each for each in values)
-            yield f"Its {name} is {own} in a, and {theirs} in b."
-    # A dropout inside a layer, such as attention's, is not a tensor of its own.
-    for label, side, names in _sides(outcome):
-        other, tensor = (outcome.b, match.a) if label == "a" else (outcome.a, match.b)
-        ops = [tensor, *_uncompared(side, tensor, names)]
-        training = next((each for each in ops if in_training_mode(side, each)), None)
-        if training is None:
-            continue
-        if not any(in_training_mode(other, each) for each in other.graph):
-            unknown = "" if other.has_ops else " Unless the other side trains too, that is why."
-            yield (
-                f"{training.name} runs in training mode in {label}"
-                + (f".{unknown}" if unknown else ", and not on the other side.")
-                + " Call model.eval() first."
-            )
-        elif family(training.op) == "dropout" and label == "a":
-            yield f"{training.name} draws at random. Seed both runs alike, or call model.eval()."
-
-
-def _rearranged(outcome: Outcome, match: Match) -> Iterator[str]:
-    values = outcome.values(match)
-    if values is None or values[0].size != values[1].size:
-        return
-    own, theirs = values
-    views = {"the transpose of a": own.T} if own.ndim == 2 else {}
-    if own.ndim == 4:
-        views["a with its channels last (NHWC)"] = np.moveaxis(own, 1, 3)
-        views["a with its channels first (NCHW)"] = np.moveaxis(own, 3, 1)
-    if own.shape != theirs.shape:
-        views["a in another shape"] = own.reshape(theirs.shape)
-    for words, view in views.items():
-        if view.shape == theirs.shape and view.size and view.dtype.kind == "f":
-            if np.allclose(view, theirs, rtol=0, atol=1e-4 * np.abs(view).max()):
-                yield f"b is {words}."
-                return
-
-
-def _uncompared(side: Side, tensor: Tensor, compared: set[str]) -> list[Tensor]:
-    """What lies between a tensor and the nearest compared ones, in execution order."""
-    found: set[str] = set()
-    waiting = list(tensor.inputs)
-    while waiting:
-        name = waiting.pop()
-        if name not in found and name not in compared and name in side.graph:
-            found.add(name)
-            waiting += side.graph[name].inputs
-    return [each for each in side.graph if each.name in found and each.kind != "constant"]
 
 
 def _coverage(outcome: Outcome) -> Iterator[str]:
