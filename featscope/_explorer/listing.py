@@ -127,7 +127,8 @@ class Listing:
         store = self.reader.store
         steps = store.steps(stream)
         rows = self.rows(stream, steps[-1], store.snapshots(stream, steps[-1])) if steps else None
-        return {"steps": runs(steps), "valueSteps": runs(store.value_steps(stream)), "rows": rows}
+        kept = runs(store.value_steps(stream))
+        return {"steps": runs(steps), "total": len(steps), "valueSteps": kept, "rows": rows}
 
 
 def heights(counts: np.ndarray) -> np.ndarray:

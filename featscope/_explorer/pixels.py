@@ -77,7 +77,8 @@ class Stack:
         }
 
     def bars(self, *, columns: Sequence[int], width: int) -> dict[str, Any]:
-        values = self.data[0, 0, 0, columns[0] : columns[1]].astype(np.float64)
+        exact = self.data[0, 0, 0, columns[0] : columns[1]]
+        values = exact.astype(np.float64)
         count = min(width, len(values))
         starts = np.arange(count) * len(values) // count
         codes = np.zeros(count, np.uint8)
@@ -89,7 +90,8 @@ class Stack:
             codes[np.logical_or.reduceat(test(values), starts)] = code
         values[~np.isfinite(values)] = np.nan
         low, high = (pick.reduceat(values, starts) for pick in (np.fmin, np.fmax))
-        peak = None if np.isnan(values).all() else columns[0] + int(np.nanargmax(values))
+        has_peak = not codes.any() and exact.min() < exact.max()
+        peak = columns[0] + int(exact.argmax()) if has_peak else None
         return {"low": low, "high": high, "codes": codes, "peak": peak}
 
     def value(self, *, at: Sequence[int]) -> dict[str, Any]:

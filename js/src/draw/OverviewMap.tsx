@@ -26,7 +26,7 @@ interface Props {
 
 const ABSENT = 255;
 const LINE = 12;
-const TALLEST_ROW = 28;
+const TALLEST_ROW = 44;
 
 export function overviewBox({ width, height }: Size, rows = Infinity): Box {
   const left = Math.round(clamp(width * 0.22, 110, 200));

@@ -40,10 +40,12 @@ export function bottomTick(pen: Pen, box: Box, x: number, text: string) {
 export function bottomAxis(pen: Pen, box: Box, span: Span, finest = 0) {
   pen.fillStyle = pen.ink.line;
   pen.fillRect(box.x, box.y + box.height, box.width, 1);
-  const values = ticks(span, box.width / (finest ? 60 : 48), finest);
-  for (const value of values) {
-    const text = finest ? String(value) : brief(value, tickDigits(values));
-    bottomTick(pen, box, xOf(box, span, value), text);
+  const textsOf = (values: number[]) =>
+    values.map((value) => (finest ? String(value) : brief(value, tickDigits(values))));
+  const widths = textsOf(ticks(span, box.width / 48, finest)).map((t) => pen.measureText(t).width);
+  const values = ticks(span, box.width / Math.max(48, Math.max(...widths) * 1.3 + 16), finest);
+  for (const [place, text] of textsOf(values).entries()) {
+    bottomTick(pen, box, xOf(box, span, values[place]), text);
   }
 }
 

@@ -88,7 +88,9 @@ export function FindingsPanel() {
         </Section>
       )}
       <Section title="Findings">
-        {!findings.length && <p class="fs-muted">None of the checks found anything wrong.</p>}
+        {!findings.length && (
+          <p class="fs-muted">The checks found nothing {failure && "else "}wrong.</p>
+        )}
         {findings.map(({ rule, tensor, step, message }) => (
           // biome-ignore lint/a11y/useKeyWithClickEvents: the keyboard has the link inside it
           <article

@@ -38,10 +38,10 @@ export function TensorPanel() {
     };
   }, [step]);
   return (
-    <>
+    <div class="fs-panel" aria-busy={!answer.fresh}>
       {detail && <Shown detail={detail} />}
       <Trouble answer={answer} />
-    </>
+    </div>
   );
 }
 

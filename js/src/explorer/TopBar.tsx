@@ -1,6 +1,6 @@
 import { IconButton, Menu } from "../controls/Controls";
 import { ARROWS } from "../draw/Canvas";
-import { plural } from "../logic/format";
+import { plural, whole } from "../logic/format";
 import { countSteps } from "../logic/steps";
 import { useLook } from "../theme";
 import { type Tab, useExplorer } from "./state";
@@ -49,10 +49,12 @@ function RunState() {
   const { ended, failure, leftOut } = status.value;
   const live = !ended && !host.standalone && !host.lost.value;
   const word = failure ? "Failed" : live ? "Recording" : ended ? "" : "Unfinished";
+  const [here, { total }] = [countSteps(progress.value.steps), progress.value];
+  const steps = (here < total ? `${whole(here)} of ` : "") + plural(total, "step");
   return (
     <span class="fs-run-state">
       {word && <i class={failure ? "fs-failed" : live ? "fs-live" : ""} />}
-      {[word, plural(countSteps(progress.value.steps), "step")].filter(Boolean).join(" · ")}
+      {[word, steps].filter(Boolean).join(" · ")}
       {!!leftOut?.length && (
         <button
           type="button"

@@ -20,6 +20,7 @@ const NO_STREAM: StreamOutline = {
   kinds: [],
   inputs: [],
 };
+const NO_PROGRESS = { steps: [], total: 0, valueSteps: [], rows: null };
 const NOT_FOLLOWING = -1;
 
 /** What the recording holds: pushed for its own rank, and asked for for another. */
@@ -76,9 +77,7 @@ export function createState(host: Host) {
     return Math.max(listed >= 0 ? listed : prefixed, 0);
   });
   const stream = computed(() => outline.value.streams[streamIndex.value] ?? NO_STREAM);
-  const progress = computed(
-    () => status.value.streams[streamIndex.value] ?? { steps: [], valueSteps: [], rows: null },
-  );
+  const progress = computed(() => status.value.streams[streamIndex.value] ?? NO_PROGRESS);
   const entries = computed(() => entriesOf(stream.value));
   const entry = computed(() => {
     const names = [tensor.value, forwardName(tensor.value)];

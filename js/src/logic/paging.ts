@@ -16,10 +16,12 @@ export interface Grid {
   perPage: number;
   tile: Size;
   left: number;
+  gap: number;
 }
 
 export const LABEL = 13;
-const GAP = 4;
+/** Between few tiles, which are large, a narrow gap would be lost. */
+const gapFor = (count: number) => (count <= 16 ? 10 : 4);
 /** The most pixels in one reply, which keeps a view under a megabyte. */
 export const MOST_PIXELS = 600_000;
 const MOST_TILES = 512;
@@ -29,8 +31,9 @@ const NARROWEST = 26;
 /** The largest tiles that show all `count`, or as many as fit with sides of about `side`. */
 export function fitGrid(area: Size, count: number, shape: Size, side: number): Grid {
   const aspect = clamp(shape.width / shape.height, 1 / 4, 6);
-  const widthFor = (columns: number) => Math.floor((area.width + GAP) / columns - GAP);
-  const heightFor = (rows: number) => Math.floor((area.height + GAP) / rows - GAP - LABEL);
+  const gap = gapFor(count);
+  const widthFor = (columns: number) => Math.floor((area.width + gap) / columns - gap);
+  const heightFor = (rows: number) => Math.floor((area.height + gap) / rows - gap - LABEL);
   const smallest = Math.max(NARROWEST, side * Math.sqrt(aspect));
   let best = { columns: 1, shown: 0, width: Math.min(widthFor(1), heightFor(1) * aspect) };
   for (let columns = 1; columns <= count && widthFor(columns) >= smallest; columns++) {
@@ -48,14 +51,15 @@ export function fitGrid(area: Size, count: number, shape: Size, side: number): G
     columns: best.columns,
     perPage: Math.max(1, best.shown),
     tile: { width, height: Math.max(1, Math.floor(width / aspect)) },
-    left: Math.floor((area.width + GAP - best.columns * (width + GAP)) / 2),
+    gap,
+    left: Math.floor((area.width + gap - best.columns * (width + gap)) / 2),
   };
 }
 
-export function tileBox({ columns, tile, left }: Grid, place: number): Box {
+export function tileBox({ columns, tile, left, gap }: Grid, place: number): Box {
   return {
-    x: left + (place % columns) * (tile.width + GAP),
-    y: Math.floor(place / columns) * (tile.height + GAP + LABEL) + LABEL,
+    x: left + (place % columns) * (tile.width + gap),
+    y: Math.floor(place / columns) * (tile.height + gap + LABEL) + LABEL,
     ...tile,
   };
 }

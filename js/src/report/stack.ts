@@ -162,13 +162,17 @@ export class Stack {
     const ends = parts.map((part) => extent(part) ?? [NaN, NaN]);
     const worst = (code: number, value: number) =>
       Number.isFinite(value) ? code : Math.max(code, specialCode(value));
-    const all = this.floats.subarray(...columns);
-    const range = extent(all);
+    const codes = Uint8Array.from(parts, (part) => part.reduce(worst, 0));
+    let [least, most] = [columns[0], columns[0]];
+    for (let at = columns[0]; at < columns[1]; at++) {
+      if (this.data[at] < this.data[least]) least = at;
+      if (this.data[at] > this.data[most]) most = at;
+    }
     return {
-      peak: range && columns[0] + all.indexOf(range[1]),
+      peak: least === most || codes.some(Boolean) ? null : most,
       low: Float64Array.from(ends, ([low]) => low),
       high: Float64Array.from(ends, ([, high]) => high),
-      codes: Uint8Array.from(parts, (part) => part.reduce(worst, 0)),
+      codes,
     };
   }
 }

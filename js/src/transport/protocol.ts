@@ -61,7 +61,8 @@ export interface Status {
   ended: boolean;
   rank: number;
   ranks: number[];
-  streams: { steps: Runs; valueSteps: Runs; rows: Rows | null }[];
+  /** `total` counts the steps of the recording, of which a report may have fewer. */
+  streams: { steps: Runs; total: number; valueSteps: Runs; rows: Rows | null }[];
   findings: Finding[];
   failure: Failure | null;
   notes: string[];
@@ -192,7 +193,7 @@ export interface Bars {
   low: Float64Array;
   high: Float64Array;
   codes: Uint8Array;
-  /** The place of the largest finite value, such as a classifier's answer. */
+  /** The place of the largest value, such as a classifier's answer, if all are finite and differ. */
   peak: number | null;
 }
 
