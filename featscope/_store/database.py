@@ -39,8 +39,9 @@ class Database:
         self.lock = threading.RLock()
         self.writable = writable
         self.inherited = False
-        #: Why writing stopped.
+        #: Why writing stopped, and whether a caller has heard. The timer has none to tell.
         self.fault: FeatscopeError | None = None
+        self.fault_raised = False
         #: Grows with every write, and every rollback.
         self.changes = 0
         self._source = path
@@ -159,7 +160,7 @@ class Database:
         """All or nothing, Ctrl-C included. `size` is about how many bytes will be written."""
         with self.lock:
             if self.fault:
-                raise FeatscopeError(*self.fault.args)
+                raise self._fail(self.fault)
             if not self.writable:
                 raise FeatscopeError(f"{show(self.path)} is open for reading only.")
             connection = self._connection
@@ -193,12 +194,16 @@ class Database:
                 self._commit_patiently()
                 self._connection.execute("BEGIN")
 
-    def _fail(self, error: Exception) -> FeatscopeError:
+    def _stop_writing(self, error: Exception) -> FeatscopeError:
         with suppress(sqlite3.Error):
             self._connection.rollback()
         self.changes += 1
         self.fault = self.fault or cannot_write(self.path, error)
-        return FeatscopeError(*self.fault.args)
+        return self.fault
+
+    def _fail(self, error: Exception) -> FeatscopeError:
+        self.fault_raised = True
+        return FeatscopeError(*self._stop_writing(error).args)
 
     def _try_commit(self) -> bool:
         started = time.monotonic()
@@ -230,7 +235,7 @@ class Database:
             try:
                 self._commit_or_defer()
             except sqlite3.Error as error:
-                self._fail(error)
+                self._stop_writing(error)
 
     def _commit_patiently(self) -> None:
         deadline = time.monotonic() + opening.PATIENCE
@@ -238,6 +243,12 @@ class Database:
             if time.monotonic() > deadline:
                 raise OSError("another program keeps it locked")
             time.sleep(_RETRY_AFTER / 5)
+
+    def hurry(self) -> None:
+        """Commit what was put off, unless a reader is in the way."""
+        self._not_before = 0.0
+        with self.writing():
+            pass
 
     def flush(self) -> None:
         """Commit what was put off, waiting for readers if need be."""

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from dataclasses import fields
 from typing import Any, Callable, Mapping, NamedTuple, TypeVar, get_args
 
-from .._model import Failure, Finding, Graph, Kind, Tensor
+from .._model import Failure, FeatscopeError, Finding, Graph, Kind, Tensor
 from .codec import Damaged, require, seal, unseal
+from .schema import MAX_DOCUMENT, MAX_TRACKS
 
 T = TypeVar("T")
 
-MAX_DOCUMENT = 256 << 20
+#: The order is the format's, whatever becomes of the classes. A reader ignores fields past these.
+_FIELDS = {
+    Tensor: "name kind op inputs shape dtype source code path aliases batch_axis in_loop attrs",
+    Finding: "rule tensor step message",
+    Failure: "op source step iteration shapes message _tensors",
+}
 
 
 def _plain(value: Any) -> Any:
@@ -34,6 +39,10 @@ def from_json(payload: bytes) -> Any:
 
 def put_document(connection: sqlite3.Connection, key: str, value: Any) -> None:
     blob = seal(("documents", key), to_json(value))
+    if len(blob) > MAX_DOCUMENT:
+        raise FeatscopeError(
+            f'A recording\'s "{key}" cannot be over 256 MB. Watch a smaller model.'
+        )
     connection.execute("INSERT OR REPLACE INTO documents VALUES (?, ?)", (key, blob))
 
 
@@ -84,7 +93,11 @@ def parse_reasons(value: Any) -> dict[str, str]:
 
 
 def as_row(item: Tensor | Finding | Failure) -> list[Any]:
-    return [getattr(item, field.name) for field in fields(item)]
+    return [getattr(item, field) for field in _FIELDS[type(item)].split()]
+
+
+def _fields(row: Any, kind: type) -> list[Any]:
+    return typed(row, list)[: len(_FIELDS[kind].split())]
 
 
 def parse_graph(value: Any) -> Graph:
@@ -92,6 +105,7 @@ def parse_graph(value: Any) -> Graph:
 
 
 def _parse_tensor(row: Any) -> Tensor:
+    row = _fields(row, Tensor)
     name, kind, op, inputs, shape, dtype, source, code, path, aliases, axis, in_loop, attrs = row
     require(kind in get_args(Kind), "a tensor is of an unknown kind")
     return Tensor(
@@ -114,14 +128,14 @@ def _parse_tensor(row: Any) -> Tensor:
 def parse_findings(value: Any) -> list[Finding]:
     return [
         Finding(typed(rule, str), typed(tensor, str), typed(step, int), typed(message, str))
-        for rule, tensor, step, message in typed(value, list)
+        for rule, tensor, step, message in (_fields(row, Finding) for row in typed(value, list))
     ]
 
 
 def parse_failure(value: Any) -> Failure | None:
     if value is None:
         return None
-    op, source, step, iteration, shapes, message, tensors = value
+    op, source, step, iteration, shapes, message, tensors = _fields(value, Failure)
     return Failure(
         typed(op, str),
         typed(source, str, None),
@@ -143,6 +157,7 @@ class Tracks(NamedTuple):
 
 def parse_tracks(value: Any) -> Tracks:
     names, dtypes = map(parse_texts, value)
+    require(len(names) <= MAX_TRACKS, f"a stream is over the limit of {MAX_TRACKS:,} tensors")
     ids = {name: track for track, name in enumerate(names)}
     require(len(ids) == len(names), "it names a tensor twice")
     return Tracks(names, dtypes, ids)

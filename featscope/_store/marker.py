@@ -69,6 +69,10 @@ class Marker:
         self._running.pop(stream, None)
         self._write(*next(reversed(self._running.items()), (_IDLE, 0)))
 
+    def end_all(self) -> None:
+        self._running.clear()
+        self._write(_IDLE, 0)
+
     def _write(self, stream: int, step: int) -> None:
         try:
             os.lseek(self._file, self._offset, os.SEEK_SET)

@@ -6,6 +6,7 @@ import os
 import shutil
 import sqlite3
 import stat
+import struct
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -125,13 +126,15 @@ def check_contents(path: Path, connection: sqlite3.Connection) -> None:
     try:
         tables = connection.execute("SELECT sql FROM sqlite_master LIMIT 100").fetchall()
         (pages,) = connection.execute("PRAGMA page_count").fetchone()
+        (page_size,) = connection.execute("PRAGMA page_size").fetchone()
     except sqlite3.DatabaseError as error:
         if isinstance(error, sqlite3.OperationalError):
             raise
-        tables, pages = [], int.from_bytes(read_header(path)[28:32], "big")
+        page_size, pages = struct.unpack_from(">H10xI", read_header(path), 16)
+        tables = []
     size = path.stat().st_size
-    if size < pages * schema.PAGE_SIZE:
-        raise _truncated(path, size, pages * schema.PAGE_SIZE)
+    if size < pages * page_size:
+        raise _truncated(path, size, pages * page_size)
     if {sql for (sql,) in tables} != {statement.encode() for statement in schema.TABLES}:
         raise damaged(path, f"its tables are not those of format version {schema.VERSION}")
 

@@ -11,14 +11,12 @@ from typing import Callable, Iterator, NamedTuple
 
 import numpy as np
 
-from .._model import STATS
 from . import log
 from .codec import pack_floats, require, seal, unpack_floats, unseal
-from .records import SERIES
+from .schema import MEASURES, SERIES
 from .series import BLOCK, SIZE, SeriesReader
 
-MEASURES = (*STATS, "nonfinite")
-MAX_CELLS = 1 << 26
+MAX_CELLS = 1 << 23
 
 _SHORTEST = 16
 

@@ -15,8 +15,9 @@ from .codec import require
 from .database import Database
 from .documents import Documents, Tracks
 from .marker import read_marker
-from .overview import MAX_CELLS, MEASURES, Overview, read_overview
-from .records import SERIES, Record
+from .overview import MAX_CELLS, Overview, read_overview
+from .records import Record
+from .schema import MEASURES, SERIES
 from .series import SIZE, SeriesReader, Tail
 from .values import Arrays, kept_steps, read_values
 

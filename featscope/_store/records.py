@@ -9,7 +9,7 @@ from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from .._model import BINS, STATS, Lod, SnapshotData, Summary
+from .._model import BINS, Lod, SnapshotData, Summary
 from .codec import (
     Damaged,
     join_sections,
@@ -20,12 +20,8 @@ from .codec import (
     unpack_counts,
     unpack_floats,
 )
+from .schema import MAX_NESTING, MAX_RANK
 
-#: What is followed over steps. A tensor's size is NaN at a step that lacks it.
-SERIES = (*STATS, "size")
-
-MAX_RANK = 64
-_MAX_NESTING = 4
 _HEAD = struct.Struct("<III")  # tensors, summaries with their parts and iterations, outline length
 
 
@@ -107,7 +103,7 @@ def _decode_outline(blob: bytes, length: int, tensors: int, rows: int) -> list[O
         start = len(depths)
         require(rank <= MAX_RANK, f"a shape has more than {MAX_RANK} dimensions")
         require(start + parts + iterations <= rows, "a record declares more parts than it has")
-        require(depth < _MAX_NESTING, "a record's parts are nested too deeply")
+        require(depth < MAX_NESTING, "a record's parts are nested too deeply")
         depths += [depth + 1] * (parts + iterations)
         shape = tuple(-(size + 1) // 2 if size % 2 else size // 2 for size in take(rank))
         (lod,) = take(1)

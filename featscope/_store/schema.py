@@ -1,10 +1,20 @@
-"""The tables of format version 1."""
+"""What format version 1 fixes: its tables, the order of its statistics, and its limits."""
 
 from __future__ import annotations
 
 APPLICATION_ID = int.from_bytes(b"FScp", "big")
 VERSION = 1
 PAGE_SIZE = 4096
+
+#: What tiles follow over steps. A tensor's size is NaN at a step that lacks it.
+SERIES = ("min", "max", "mean", "std", "zeros", "nans", "infs", "size")
+#: What roll-ups bound. Here "zeros" is a share of the tensor.
+MEASURES = ("min", "max", "mean", "std", "zeros", "nans", "infs", "nonfinite")
+
+MAX_DOCUMENT = 256 << 20
+MAX_TRACKS = 100_000
+MAX_RANK = 64
+MAX_NESTING = 4
 
 #: A file must hold exactly these, so that opening one can run no view or trigger of its own.
 TABLES = (

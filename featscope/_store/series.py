@@ -11,7 +11,8 @@ import numpy as np
 
 from . import log
 from .codec import pack_floats, require, seal, unpack_floats, unseal
-from .records import SERIES, Record
+from .records import Record
+from .schema import SERIES
 
 #: The steps and the tensors in a tile.
 BLOCK = 128

@@ -6,21 +6,17 @@ import atexit
 import sqlite3
 import warnings
 import weakref
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Iterable, Mapping
 
-import numpy as np
-
 from .._model import Failure, FeatscopeError, FeatscopeWarning, Finding, Graph, SnapshotData
-from . import log, opening, paths
+from . import opening, paths
 from .database import Database, open_databases
 from .documents import Tracks, as_row, put_document
 from .marker import Marker, clear_marker, create_marker
-from .overview import write_rollups
 from .reading import Latest, StoreReader
-from .records import encode_record
-from .series import BLOCK, read_logged, write_tiles
+from .summaries import write_summaries
 from .temporary import new_temporary_file
 from .values import arrays_of, delete_values, write_values
 
@@ -73,10 +69,7 @@ class Store(StoreReader):
     def open(cls, path: Path) -> Store:
         """Read a recording, which another process may still be writing."""
         path = paths.resolve(path)
-        for writer in open_databases():
-            if writer.writable and writer.is_at(path):
-                writer.flush()  # reading the header drops this process's locks
-        opening.check_header(path, opening.read_header(path))
+        opening.check_header(path, _read_header(path))
         try:
             store = cls(Database(path, opening.connect(path, "mode=ro"), writable=False))
         except sqlite3.Error as error:
@@ -110,6 +103,7 @@ class Store(StoreReader):
                 put_document(connection, f"tracks/{stream_id}", [[], []])
                 put_document(connection, f"skipped/{stream_id}", {})
             self._stream_ids[stream] = stream_id
+            self._database.hurry()  # a crash in its first step is reported by the stream's name
 
     def set_graph(self, stream: str, graph: Graph) -> None:
         self._put(f"graph/{self._stream_ids.get(stream)}", [as_row(tensor) for tensor in graph])
@@ -155,7 +149,7 @@ class Store(StoreReader):
                 names, dtypes, ids = self._tracks(stream_id)
                 tracks = Tracks(list(names), list(dtypes), dict(ids))
             with self._database.writing(size) as connection:
-                written = _write_summaries(connection, stream_id, int(step), snapshots, tracks)
+                written = write_summaries(connection, stream_id, int(step), snapshots, tracks)
                 write_values(connection, stream_id, int(step), arrays if keep else {})
             self._written_tracks[stream] = tracks
             if keep:
@@ -205,7 +199,7 @@ class Store(StoreReader):
             if not database.writable:
                 return
             try:
-                if not database.fault:
+                if not database.fault_raised:
                     self.keep_latest()
                     with database.writing() as connection:
                         _mark_ended(connection, shrink=not self._temporary)
@@ -214,11 +208,22 @@ class Store(StoreReader):
                 with suppress(FeatscopeError):
                     database.flush()
                 database.freeze()
+                if database.fault:
+                    self._forget_lost_steps()
                 if self._marker:
+                    if database.fault:
+                        self._marker.end_all()  # the recording stopped, and nothing crashed
                     self._marker.close()
                 self._marker = None
                 self._written_tracks.clear()
                 _unfinished.discard(self)
+
+    def _forget_lost_steps(self) -> None:
+        """Values in memory are of no use once their step's summaries have been rolled back."""
+        with suppress(FeatscopeError):
+            for stream, latest in list(self._latest.items()):
+                if stream not in self.streams() or self.last_step(stream) != latest.step:
+                    del self._latest[stream]
 
     def save(self, path: Path) -> None:
         """Copy the recording as it stands, with the values that are only in memory."""
@@ -244,11 +249,21 @@ class Store(StoreReader):
                 paths.journal_of(path).unlink(missing_ok=True)
 
 
+def _read_header(path: Path) -> bytes:
+    """Closing a file drops this process's locks on it, so no connection here may hold one."""
+    with ExitStack() as held:
+        for database in open_databases():
+            if database.is_at(path):
+                held.enter_context(database.lock)
+                database.flush()
+        return opening.read_header(path)
+
+
 def _check_replaceable(path: Path, overwrite: bool) -> None:
     paths.prepare_folder(path)
     if not path.exists():
         return
-    if not opening.is_recording(opening.read_header(path)):
+    if not opening.is_recording(_read_header(path)):
         raise FeatscopeError(
             f"{paths.show(path)} already exists and is not a featscope recording, so even "
             "overwrite=True leaves it alone. Choose another path, or remove the file."
@@ -270,39 +285,6 @@ def _initialise(path: Path, meta: Mapping[str, Any]) -> None:
         for key in ("streams", "notes", "findings"):
             put_document(connection, key, [])
         connection.commit()
-
-
-def _write_summaries(
-    connection: sqlite3.Connection,
-    stream: int,
-    step: int,
-    snapshots: Mapping[str, SnapshotData],
-    tracks: Tracks,
-) -> int:
-    """Returns the record's length. New names and dtypes are added to `tracks`."""
-    names, dtypes, ids = tracks
-    known = len(names), len(dtypes)
-
-    def dtype_id(dtype: str) -> int:
-        if dtype not in dtypes:
-            dtypes.append(dtype)
-        return dtypes.index(dtype)
-
-    for name in snapshots:
-        if name not in ids:
-            ids[name] = len(names)
-            names.append(name)
-    record = encode_record([ids[name] for name in snapshots], list(snapshots.values()), dtype_id)
-    if (len(names), len(dtypes)) != known:
-        put_document(connection, f"tracks/{stream}", [names, dtypes])
-    last = log.last_entry(connection, stream)
-    ordinal = log.append_record(connection, stream, step, record, last).ordinal
-    if last and ordinal > last.ordinal and ordinal % BLOCK == 0:
-        block = range(ordinal - BLOCK, ordinal)
-        table = np.ascontiguousarray(read_logged(connection, stream, block, len(names)))
-        write_tiles(connection, stream, block.start // BLOCK, table)
-        write_rollups(connection, stream, block.start // BLOCK, table)
-    return len(record)
 
 
 def _mark_ended(connection: sqlite3.Connection, *, shrink: bool) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from .._model import Piece, SnapshotData
 from .codec import checksum, require, seal, unseal
 from .documents import from_json, to_json, typed
-from .records import MAX_RANK
+from .schema import MAX_RANK
 
 #: Small enough to stay in the processor's cache while SQLite copies it about.
 _CHUNK = 256 << 10
