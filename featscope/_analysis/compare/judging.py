@@ -64,6 +64,13 @@ class Outcome:
             return min(looped, key=lambda match: match.iteration or 0)
         return differing[0] if differing else None
 
+    def sides(self) -> list[tuple[str, Side, set[str]]]:
+        """Each side with its label, and its names that were compared."""
+        return [
+            ("a", self.a, {match.a.name for match in self.matches}),
+            ("b", self.b, {match.b.name for match in self.matches}),
+        ]
+
     def values(self, match: Match) -> tuple[np.ndarray, np.ndarray] | None:
         """Each side's kept values."""
         own = _values(self.a, self.steps[0], match.a.name, match.piece)

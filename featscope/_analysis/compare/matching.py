@@ -8,7 +8,7 @@ from typing import Iterator, Mapping, Sequence
 from ..._model import GRAD, Graph, Tensor
 from .aligning import align, sizes_agree
 from .nodes import Node, is_serial, nodes_of
-from .side import Side
+from .side import Side, last_tensors
 
 _WRAPPERS = re.compile(r"^((module|_layers|_orig_mod)\.)+")
 _RESULT = re.compile(r"@?(output|loss)(\[.*\])?")
@@ -55,12 +55,7 @@ def _keys(side: Side) -> dict[str, str]:
     tensors = [side.graph[name] for name in side.recorded]
     keys = {}
     inputs = [tensor.name for tensor in tensors if tensor.kind == "input"]
-    ends = [
-        tensor.name
-        for tensor in tensors
-        if tensor.kind == "activation" and not side.graph.consumers(tensor.name)
-    ]
-    for key, names in (("input", inputs), ("output", ends if side.has_ops else [])):
+    for key, names in (("input", inputs), ("output", last_tensors(side))):
         if len(names) == 1:
             keys[key] = names[0]
     keys.update({_plain(tensor.name): tensor.name for tensor in tensors})

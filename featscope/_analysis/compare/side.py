@@ -31,3 +31,15 @@ class Side(Protocol):
     def history(self, name: str, stat: str) -> np.ndarray: ...
 
     def channel_axis(self, name: str, shape: Sequence[int]) -> int | None: ...
+
+
+def last_tensors(side: Side) -> list[str]:
+    """The recorded tensors in which the forward pass ends."""
+    graph = side.graph
+    return [
+        name
+        for name in side.recorded
+        if side.has_ops
+        and graph[name].kind == "activation"
+        and all(graph[user].kind == "gradient" for user in graph.consumers(name))
+    ]

@@ -65,11 +65,7 @@ def _inputs(outcome: Outcome) -> Iterator[str]:
         values = outcome.values(match)
         found = causes((own.shape, theirs.shape), values) if match.gap.fault != "summary" else []
         yield f"{_names(outcome, match)}: " + " ".join(found or _gap(match))
-        if (
-            own.shape == theirs.shape
-            and own.size
-            and (own.min, own.max) != (theirs.min, theirs.max)
-        ):
+        if match.gap.fault == "values" and (own.min, own.max) != (theirs.min, theirs.max):
             yield (
                 f"It runs from {number(own.min)} to {number(own.max)} in a, and from "
                 f"{number(theirs.min)} to {number(theirs.max)} in b."
@@ -107,10 +103,12 @@ def _gap(match: Match) -> Iterator[str]:
         stat = max(BOUNDED, key=lambda name: abs(getattr(own, name) - getattr(theirs, name)))
         yield (
             f"Its {stat} over the whole batch is {getattr(own, stat):.6g} in a, and "
-            f"{getattr(theirs, stat):.6g} in b, so some value is off by {number(gap.max_abs)} or more."
+            f"{getattr(theirs, stat):.6g} in b, so some value is off by "
+            f"{number(gap.max_abs)} or more."
         )
     elif gap.fault == "non-finite":
-        yield f"a has {own.nans:,} NaN and {own.infs:,} Inf, and b has {theirs.nans:,} and {theirs.infs:,}."
+        counts = (f"{each.nans:,} NaN and {each.infs:,} Inf" for each in (own, theirs))
+        yield "It has {} in a, and {} in b.".format(*counts)
     if not gap.past:
         return
     there = "{:.6g} against {:.6g}".format(*gap.there)
@@ -139,10 +137,9 @@ def _coverage(outcome: Outcome) -> Iterator[str]:
         if not match.gap.from_values and match.gap.fault not in ("shape", "sequences")
     ]
     if unseen:
-        share = (
-            "every pair" if len(unseen) == len(outcome.matches) else counted(len(unseen), "pair")
-        )
+        pairs = counted(len(outcome.matches), "pair")
         yield (
-            f"For {share}, summaries were compared because values were not kept. They miss small "
-            "and local errors. Use featscope.fetch, or raise `samples` and `budget`."
+            f"Only summaries were compared for {len(unseen):,} of {pairs}, because values were not "
+            "kept. Summaries miss small and local errors. Use featscope.fetch, or raise `samples` "
+            "and `budget`."
         )
