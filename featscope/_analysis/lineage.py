@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import deque
 from math import prod
-from typing import Callable, Iterator, Mapping, NamedTuple
+from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 
 from .._model import Graph, Shape, Tensor, format_shape
-from .spelling import BROADCASTS, POINTWISE, RESHAPES, attr, family, integers, is_layer
+from .spelling import BROADCASTS, POINTWISE, RESHAPES, attr, family, integers, is_flipped, is_layer
 from .windows import Window, is_adaptive, windows_of
 
 
@@ -21,6 +21,15 @@ class Hop(NamedTuple):
     after: int
     #: The smallest `before` that gives this `after`, with or without windows that overhang.
     smallest: Callable[[int, bool], int] = lambda size, overhang: size
+    #: The stride of the window that made this size.
+    stride: int = 1
+
+
+def smallest_source(size: int, hops: Sequence[Hop], *, overhang: bool = False) -> int:
+    """The least size at the far end of these hops that gives `size` at the near end."""
+    for hop in hops:
+        size = hop.smallest(size, overhang)
+    return size
 
 
 def ancestors(graph: Graph, name: str) -> Iterator[Tensor]:
@@ -167,6 +176,8 @@ class Lineage:
         for window in windows_of(tensor.op, tensor.attrs, shapes):
             if window.axis == axis and shapes[0] and len(shapes[0]) == len(shape):
                 return _through_window(tensor, window, shapes[0][axis], size)
+        if family(tensor.op) == "matmul" and axis == len(shape) - 1:
+            return _through_columns(tensor, shapes, size)
         for source, source_shape in zip(tensor.inputs, shapes):
             known = self.graph.get(source)
             if source_shape is not None and not (known and known.kind in ("parameter", "constant")):
@@ -183,7 +194,16 @@ def _through_window(tensor: Tensor, window: Window, before: int | None, after: i
     def smallest(size: int, overhang: bool) -> int:
         return window.smallest(size, overhang=overhang)
 
-    return Hop(tensor, tensor.inputs[0], window.axis, before, after, smallest)
+    return Hop(tensor, tensor.inputs[0], window.axis, before, after, smallest, window.stride)
+
+
+def _through_columns(tensor: Tensor, shapes: Sequence[Shape | None], size: int) -> Hop | None:
+    """A product has the columns of its second input."""
+    right = shapes[1] if len(shapes) == 2 else None
+    if not right or len(right) < 2:
+        return None
+    axis = len(right) - 1 - is_flipped(tensor.attrs, "y")
+    return Hop(tensor, tensor.inputs[1], axis, size, size) if right[axis] == size else None
 
 
 def _through_op(tensor: Tensor, shape: Shape, axis: int, source: str, given: Shape) -> Hop | None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from typing import Any, Mapping, Sequence
 
 from .._model import Shape, Tensor
-from .lineage import Hop, Lineage, descendants, is_copy, users
-from .spelling import BROADCASTS, POINTWISE, family
+from .lineage import Hop, Lineage, descendants, is_copy, smallest_source, users
+from .spelling import BROADCASTS, POINTWISE, attr, family, integer
 from .windows import Window, windows_of
 from .wording import arrows, listed, made_at
 
@@ -29,16 +30,11 @@ def explain_window(
     if not misfits:
         return []
 
-    # Paddle runs a 1-D window as a 2-D one, over an added axis of 1.
-    lifted = lineage.graph.get(name)
-    if lifted and family(lifted.op) == "unsqueeze" and len(windows) == 2:
-        real = [window for window in windows if window.kernel > 1]
-        if len(real) == 1 and all(shape[w.axis] == 1 for w in windows if w not in real):
-            windows = misfits = [real[0]._replace(word="length")]
-            sizes = {windows[0]: sizes[real[0]]}
-
-    spans = "x".join(str(window.span) for window in windows)
     given = "x".join(str(shape[window.axis] or "?") for window in windows)
+    if len(misfits) == 1 and (flat := _as_one_dimensional(misfits[0], name, shape, lineage)):
+        sizes = {flat: sizes[misfits[0]]}
+        windows, misfits, given = [flat], [flat], str(sizes[flat])
+    spans = "x".join(str(window.span) for window in windows)
     lines = [
         f"The {spans} window does not fit a {given} input."
         if len(windows) > 1
@@ -54,6 +50,16 @@ def explain_window(
     return lines
 
 
+def _as_one_dimensional(window: Window, name: str, shape: Shape, lineage: Lineage) -> Window | None:
+    """Paddle runs a 1-D window as a 2-D one, over an added axis of 1."""
+    if len(shape) != 4 or shape[window.axis + (1 if window.word == "height" else -1)] != 1:
+        return None
+    if len(lineage.shape(name) or ()) == 3:  # the added axis was given no name of its own
+        return window._replace(word="length", axis=window.axis - (window.word == "width"))
+    maker = lineage.graph.get(name)
+    return window._replace(word="length") if maker and family(maker.op) == "unsqueeze" else None
+
+
 #: Stands for the axis's word until it is known which axes share a story.
 _AXIS = "\0"
 
@@ -64,14 +70,11 @@ def _story(window: Window, size: int, name: str, output: str | None, lineage: Li
         f"{_AXIS} of {window.arithmetic(size)}."
     ]
     hops = lineage.hops(name, window.axis)
-    changes = [hop for hop in reversed(hops) if hop.before != hop.after]
-    if changes:
-        history = arrows([changes[0].before, *(hop.after for hop in changes)])
-        ops = listed((hop.tensor.op for hop in changes), limit=10)
-        lines.append(f"The {_AXIS} went {history} through {ops}.")
+    if went := history(hops):
+        lines.append(f"The {_AXIS} went {went}.")
 
-    needed, neediest = _needed_later(output, window.axis, lineage)
-    smallest = _at_root(window.smallest(needed), hops, overhang=False)
+    needed, neediest = _needed_later(output, window, lineage)
+    smallest = smallest_source(window.smallest(needed), hops)
     root = hops[-1].source if hops else name
     has = hops[-1].before if hops else size
     origin = lineage.graph.get(root)
@@ -82,22 +85,31 @@ def _story(window: Window, size: int, name: str, output: str | None, lineage: Li
         made = f" ({made_at(origin)})" if origin else ""
         remedy = f"The smallest {_AXIS} that works is {smallest}"
         remedy += f", and {lineage.label(root)}{made} has {has}."
-    here = _at_root(window.smallest(1), hops, overhang=False)
-    overhanging = _at_root(window.smallest(1, overhang=True), hops, overhang=True)
+    here = smallest_source(window.smallest(1), hops)
+    overhanging = smallest_source(window.smallest(1, overhang=True), hops, overhang=True)
     if neediest and here < smallest:
-        remedy += f" {here} gets past this op, but not past {made_at(neediest)}."
+        remedy += f" {here} is enough for this op, but not for {made_at(neediest)}."
     elif overhanging < smallest:
         remedy += f" From {overhanging} up, Paddle lets a window hang over the edge."
+    if output is None or output not in lineage.graph:
+        remedy += " Later layers may need more."  # dygraph shows only what has run
     return [*lines, remedy]
 
 
-def _at_root(size: int, hops: Sequence[Hop], *, overhang: bool) -> int:
-    for hop in hops:
-        size = hop.smallest(size, overhang)
-    return size
+def history(hops: Sequence[Hop]) -> str:
+    """As "8 -> 6 -> 3 through conv2d and pool2d", or "" if the size never changed."""
+    changes = [hop for hop in reversed(hops) if hop.before != hop.after]
+    if not changes:
+        return ""
+    sizes = arrows([changes[0].before, *(hop.after for hop in changes)])
+    runs = [(op, len(list(run))) for op, run in groupby(hop.tensor.op for hop in changes)]
+    ops = (op if count == 1 else f"{op} ({count} times)" for op, count in runs)
+    return f"{sizes} through {listed(ops, limit=10)}"
 
 
-def _needed_later(output: str | None, axis: int, lineage: Lineage) -> tuple[int, Tensor | None]:
+def _needed_later(
+    output: str | None, window: Window, lineage: Lineage
+) -> tuple[int, Tensor | None]:
     """The size that the windows still to come need `output` to have, and the last of them."""
     graph = lineage.graph
     if output is None or output not in graph:
@@ -111,12 +123,24 @@ def _needed_later(output: str | None, axis: int, lineage: Lineage) -> tuple[int,
         for user in users(graph, tensor.name):
             size, last = needs.get(user.name, (1, None))
             shapes = [graph[source].shape if source in graph else None for source in user.inputs]
-            windows = {w.axis: w for w in windows_of(user.op, user.attrs, shapes)}
-            if not is_copy(graph, user) and family(user.op) not in POINTWISE | BROADCASTS:
-                if axis not in windows or user.inputs[0] != tensor.name:
+            if not (is_copy(graph, user) or _keeps_size(user, window)):
+                windows = windows_of(user.op, user.attrs, shapes)
+                same = [other for other in windows if other.word == window.word]
+                if window.word == "length":
+                    same = sorted(windows, key=lambda other: -other.span * other.stride)
+                if not same or user.inputs[0] != tensor.name:
                     continue
-                size, last = windows[axis].smallest(size), last or user
+                size, last = same[0].smallest(size), last or user
             if size > need[0]:
                 need = (size, last)
         needs[tensor.name] = need
     return needs[output]
+
+
+def _keeps_size(user: Tensor, window: Window) -> bool:
+    kind = family(user.op)
+    if kind == "concat":  # of branches, along their channels
+        return integer(attr(user.attrs, "axis")) == 1 and window.axis > 1
+    if kind in ("squeeze", "unsqueeze"):
+        return window.word == "length"
+    return kind in POINTWISE | BROADCASTS

@@ -30,11 +30,13 @@ _RENAMED = {
     "bmm": "matmul",
     "crossentropyloss": "cross_entropy",
     "floor_divide": "divide",
+    "full_with_tensor": "full",
     "groupnorm": "group_norm",
     "layernorm": "layer_norm",
     "leakyrelu": "leaky_relu",
     "logsoftmax": "log_softmax",
     "nllloss": "nll_loss",
+    "range": "arange",
     "view_shape": "reshape",
 }
 
@@ -103,6 +105,12 @@ def integers(value: Any) -> list[int] | None:
 def integer(value: Any) -> int | None:
     found = integers(value)
     return found[0] if found and len(found) == 1 else None
+
+
+def is_flipped(attrs: Mapping[str, Any], side: str) -> bool:
+    """Whether a product transposes its "x" or its "y" first."""
+    names = [f"transpose_{side}", f"transpose_{side.upper()}", f"trans_{side}"]
+    return bool(attr(attrs, *names, "transpose_weight" if side == "y" else ""))
 
 
 def channels_last(attrs: Mapping[str, Any]) -> bool:

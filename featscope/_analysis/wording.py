@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Iterable, Sequence
 
 from .._model import OpCall, Tensor
+from .spelling import family, is_layer
 
 
 def number(value: float) -> str:
@@ -35,6 +36,14 @@ def arrows(items: Sequence[object], limit: int = 12) -> str:
 def made_at(maker: Tensor | OpCall) -> str:
     """As "conv2d at train.py:41"."""
     return f"{maker.op} at {maker.source}" if maker.source else maker.op
+
+
+def inside(maker: Tensor | OpCall) -> str:
+    """As " in layer1.0.conv1", or "" where the layer's path would only repeat the op."""
+    path = maker.path
+    if not path or (is_layer(path) and family(path) == family(maker.op)):
+        return ""
+    return f" in layer {path}" if path[0].isdigit() else f" in {path}"
 
 
 def given(kind: str, name: str) -> str:

@@ -94,7 +94,7 @@ def test_later_windows_count_towards_the_smallest_input():
     )
     message = check_shapes(graph)
     assert "The smallest input length that works is 13, and signal has 4." in message
-    assert "7 gets past this op" in message
+    assert "7 is enough for this op" in message
 
 
 def test_an_empty_input_is_traced_to_the_window_that_raised_nothing():
@@ -157,7 +157,8 @@ def test_an_empty_input_is_traced_to_the_window_that_raised_nothing():
     ],
 )
 def test_spellings(op, inputs, attrs, expected):
-    operands = tuple(operand(f"t{index}", *shape) for index, shape in enumerate(inputs))
+    slots = "xx" if op in ("concat", "sum") else "xy"
+    operands = tuple(operand("t", *shape, slot=slot) for slot, shape in zip(slots, inputs))
     refusal = check_call(OpCall(op, operands, attrs))
     assert refusal is None if expected is None else expected in refusal
 

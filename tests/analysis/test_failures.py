@@ -75,7 +75,7 @@ def test_concat(mode):
     assert failure.shapes == [(2, 1, 7, 8), (2, 3, 8, 8)]
     assert "kit.concat(" in line_of(failure)
     assert "disagree on axis 2: 7 against 8" in failure.message
-    assert "which made it from 15" in failure.message
+    assert "it went 15 -> 7 through" in failure.message
     assert f"The 8 comes from {the_input(mode, 'skip')}" in failure.message
 
 
@@ -112,7 +112,8 @@ def test_reshape(mode):
     assert (op_family(failure.op), failure.step) == ("reshape", 1)
     assert "288 values, and the target shape [-1, 100] takes a multiple of 100" in failure.message
     assert "4 x 6 x 6 = 144" in failure.message
-    assert "which made it from 8" in failure.message
+    assert "it went 8 -> 6 through" in failure.message
+    assert "which an input of 7x7 would give" in failure.message
 
 
 @pytest.mark.parametrize("mode", ["static", "dygraph"])

@@ -7,8 +7,9 @@ from math import prod
 from typing import Sequence
 
 from ..._model import format_shape
-from ..spelling import BROADCASTS, NORMS, attr, channels_last, integer, is_layer
+from ..spelling import BROADCASTS, NORMS, attr, channels_last, integer, is_flipped, is_layer
 from ..wording import counted
+from .origins import fitting_image, origins, rounding_hint
 from .scene import Argument, Cause, Scene, differ
 
 _SAME_ROWS = frozenset({"cross_entropy", "nll_loss"})
@@ -32,6 +33,8 @@ def check_agreement(scene: Scene) -> Cause | None:
         return _channels(scene, arguments[0])
     if kind == "layer_norm":
         return _normalized(scene, arguments[0], arguments[1])
+    if kind == "rnn":
+        return _recurrent(scene)
     if kind in _SAME_ROWS:
         return _rows(scene, arguments[0], arguments[1])
     if kind in _SAME_SHAPE:
@@ -51,7 +54,8 @@ def _on_axis(scene: Scene, first: Argument, second: Argument, axis: int, rule: s
         [
             f"{first} and {second} disagree on axis {axis}: "
             f"{first.shape[axis]} against {second.shape[axis]}. {rule}.",
-            *scene.origins(first, axis, second, axis),
+            *origins(scene, (first, axis), (second, axis)),
+            *rounding_hint(scene, first, second, axis),
         ],
         [first.name, second.name],
     )
@@ -122,7 +126,7 @@ def _broadcast(scene: Scene) -> Cause | None:
                 [
                     f"{long} and {short}, lined up {lined}, disagree on axis {long_axis} of the "
                     f"first: {other} against {size}. {rule}.",
-                    *scene.origins(long, long_axis, short, short_axis),
+                    *origins(scene, (long, long_axis), (short, short_axis)),
                 ],
                 [long.name, short.name],
             )
@@ -134,10 +138,9 @@ def _product(scene: Scene, left: Argument, right: Argument) -> Cause | None:
         return None
     if scene.op == "mul":
         return _flattened_product(scene, left, right)
-    flip_left = bool(attr(scene.attrs, "transpose_x", "transpose_X", "trans_x"))
-    flip_right = bool(
-        attr(scene.attrs, "transpose_y", "transpose_Y", "trans_y", "transpose_weight")
-    )
+    if left.slot and left.slot == right.slot:
+        return None  # a list where one tensor belongs
+    flip_left, flip_right = is_flipped(scene.attrs, "x"), is_flipped(scene.attrs, "y")
     axis = max(len(left.shape) - 1 - flip_left, 0)
     other_axis = max(len(right.shape) - 2 + flip_right, 0)
     if differ(left.shape[axis], right.shape[other_axis]):
@@ -145,7 +148,8 @@ def _product(scene: Scene, left: Argument, right: Argument) -> Cause | None:
             [
                 f"Axis {axis} of {left} must equal axis {other_axis} of {right}: "
                 f"{left.shape[axis]} against {right.shape[other_axis]}.",
-                *scene.origins(left, axis, right, other_axis),
+                *origins(scene, (left, axis), (right, other_axis)),
+                *fitting_image(scene, left.name, right.shape[other_axis] or 0),
             ],
             [left.name, right.name],
             # Fluid's matmul reads a vector as a row or a column, where later ones ignore the flag.
@@ -158,7 +162,7 @@ def _product(scene: Scene, left: Argument, right: Argument) -> Cause | None:
                 [
                     f"{left} and {right} hold different numbers of matrices: on axis "
                     f"{len(left.shape) - back} of the first, {size} against {other}.",
-                    *scene.origins(left, -back, right, -back),
+                    *origins(scene, (left, -back), (right, -back)),
                 ],
                 [left.name, right.name],
                 certain=False,  # Fluid compares only the product of the leading axes
@@ -181,8 +185,9 @@ def _flattened_product(scene: Scene, left: Argument, right: Argument) -> Cause |
         [
             f"From axis {split} on, {left} has {has}{product} values in each row, and axis 0 of "
             f"{right} takes {needs}: {has} against {needs}.",
-            *dict.fromkeys(scene.origin(left, axis) for axis in range(split, len(left.shape))),
-            *([scene.origin(right, 0)] if len(rows) == 1 else []),
+            *origins(scene, *((left, axis) for axis in range(split, len(left.shape)))),
+            *(origins(scene, (right, 0)) if len(rows) == 1 else []),
+            *fitting_image(scene, left.name, needs),
         ],
         [left.name],
     )
@@ -212,7 +217,7 @@ def _channels(scene: Scene, data: Argument) -> Cause | None:
         return None
     lines = [
         f"{data} has {counted(has, 'channel')} on axis {axis}, and {weight} takes {needs}.",
-        scene.origin(data, axis),
+        *origins(scene, (data, axis)),
     ]
     if data.shape[opposite] == needs:
         where = "last" if axis == 1 else "first"
@@ -234,11 +239,25 @@ def _normalized(scene: Scene, data: Argument, weight: Argument) -> Cause | None:
         [
             f"{data} ends in {format_shape(sizes)}, and {weight} normalises {weight.shape[0]} "
             f"values: {has} against {weight.shape[0]}.",
-            scene.origin(data, -1),
+            *origins(scene, (data, -1)),
         ],
         [data.name],
         certain=False,
     )
+
+
+def _recurrent(scene: Scene) -> Cause | None:
+    data = scene.arguments[0]
+    weight = next(iter(scene.slot("weight_list", "weightlist")), None)
+    if weight is None or len(weight.shape) != 2 or len(data.shape) != 3:
+        return None
+    has, needs = data.shape[2], weight.shape[1]
+    if not differ(has, needs):
+        return None
+    line = (
+        f"Each time step of {data} has {has} features, and {weight} takes an input_size of {needs}."
+    )
+    return Cause([line, *origins(scene, (data, 2))], [data.name])
 
 
 def _rows(scene: Scene, scores: Argument, labels: Argument) -> Cause | None:

@@ -7,7 +7,7 @@ from typing import Any, Mapping
 from ..._model import Graph, OpCall, Shape, Tensor, printable
 from ..lineage import Lineage
 from ..shrinking import explain_window
-from ..spelling import is_layer
+from ..spelling import family, is_layer
 from ..wording import made_at
 from .agreement import check_agreement
 from .ids import check_ids
@@ -61,21 +61,35 @@ def scene_of(
     ]
     # Fluid keeps an op's inputs by slot, in no useful order.
     arguments.sort(key=lambda argument: argument.slot not in ("x", "input", "logits", "condition"))
-    known = {**shapes, **{argument.name: argument.shape for argument in arguments}}
+    known = dict(shapes)
+    for argument in arguments:
+        if not _is_view(argument.shape, known.get(argument.name)):
+            known[argument.name] = argument.shape
     held = {argument.name: argument.values for argument in arguments if argument.values is not None}
     output = call.outputs[0] if call.outputs else None
+    layer = graph.get(call.path)
+    if output is None and layer and family(layer.op) == family(call.op):
+        output = layer.name  # known from an earlier call of this dygraph layer
     return Scene(call.op, arguments, call.attrs, output, Lineage(graph, known), {**values, **held})
 
 
-def scene_in_graph(tensor: Tensor, lineage: Lineage) -> Scene | None:
+def _is_view(shape: Shape, of: Shape | None) -> bool:
+    """Whether only axes of 1 were added, as a dygraph layer does unseen before it calls its op."""
+    return of is not None and [n for n in shape if n != 1] == [n for n in of if n != 1]
+
+
+def scene_in_graph(
+    tensor: Tensor, lineage: Lineage, values: Mapping[str, Any] | None = None
+) -> Scene | None:
     """The op that makes a tensor, if the shapes of all its inputs are known."""
+    values = values or {}
     arguments = []
     for name in tensor.inputs:
         source, shape = lineage.graph.get(name), lineage.shape(name)
         if source is None or shape is None:
             return None
-        arguments.append(Argument(name, shape, source.dtype))
-    return Scene(tensor.op, arguments, tensor.attrs, tensor.name, lineage)
+        arguments.append(Argument(name, shape, source.dtype, values=values.get(name)))
+    return Scene(tensor.op, arguments, tensor.attrs, tensor.name, lineage, values)
 
 
 def _check_window(scene: Scene) -> Cause | None:

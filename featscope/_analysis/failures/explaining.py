@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import Any, Sequence
 
 from ..._model import Crash, Failure, OpCall, Shape, Tapped, printable
-from ..lineage import ancestors
-from ..spelling import family
-from ..wording import arrows, given, listed, made_at
+from ..lineage import Lineage, ancestors
+from ..spelling import family, is_layer
+from ..wording import arrows, given, inside, listed, made_at
 from .checking import find_cause, scene_in_graph, scene_of
-from .feeds import check_batch
+from .feeds import check_arguments, check_batch
 from .scene import Argument, Cause, Scene
 from .summaries import paddle_operator, paddle_summary
 from .tracing import SHOWN_VALUES, show_values
@@ -37,7 +38,9 @@ def explain(crash: Crash, step: int) -> Failure:
     summary = paddle_summary(crash.error)
     raiser = paddle_operator(crash.error)
     if summary and not any(cause.certain for cause in causes):
-        lines.append(f"Paddle says: {summary}")
+        # Outside any op, it is Python or the user's own code that raised.
+        kind = crash.error.partition(":")[0]
+        lines.append(f"{f'It raised {kind}' if is_layer(call.op) else 'Paddle says'}: {summary}")
     elif summary and raiser and _ran_on(call, raiser):
         lines.append(f"Paddle raised in {raiser}: {summary}")
     told = "\n".join(lines)
@@ -49,11 +52,7 @@ def explain(crash: Crash, step: int) -> Failure:
     suspects = [name for cause in causes for name in cause.suspects]
     suspects = suspects or [argument.name for argument in scene.arguments[:2]]
     chains = [scene.lineage.chain(name) for name in dict.fromkeys(suspects) if name in crash.graph]
-    lines += [
-        f"Chain: {arrows([scene.lineage.describe(name) for name in chain[::-1]], _CHAIN_SHOWN)}"
-        for chain in chains[:2]
-        if len(chain) > 1
-    ]
+    lines += _chain_lines(chains[:2], scene.lineage)
     return Failure(
         call.op,
         call.source,
@@ -63,6 +62,16 @@ def explain(crash: Crash, step: int) -> Failure:
         printable("\n".join(lines)),
         _nearest_first(chains),
     )
+
+
+def _chain_lines(chains: Sequence[Sequence[str]], lineage: Lineage) -> list[str]:
+    """Each chain from its input on. One that another passes through is not told twice."""
+    lines = []
+    for chain in chains:
+        if len(chain) > 1 and not any(chain[0] in other[1 : _CHAIN_SHOWN - 2] for other in chains):
+            links = [lineage.describe(name) for name in reversed(chain)]
+            lines.append(f"Chain: {arrows(links, _CHAIN_SHOWN)}")
+    return lines
 
 
 def _current(tapped: Tapped) -> Tapped:
@@ -75,7 +84,7 @@ def _headline(call: OpCall, step: int) -> str:
     if not call.op:
         return f"The run failed at step {step}, in an op that could not be found."
     where = [
-        f"in {call.path}" if call.path else "",
+        inside(call).strip(),
         f"at {call.source}" if call.source else "",
     ]
     when = [
@@ -90,12 +99,14 @@ def _headline(call: OpCall, step: int) -> str:
 def _causes(crash: Crash, call: OpCall, scene: Scene) -> list[Cause]:
     if crash.call is None or call.op in ("feed", "read", "data"):
         found = [check_batch(crash)]
+    elif is_layer(call.op) and (bad_call := check_arguments(crash, scene)):
+        found = [bad_call]
     else:
         # Paddle 3 checks no feed, so a wrong one fails in the first op that minds.
         reached = {argument.name for argument in scene.arguments}
         reached |= {tensor.name for name in reached for tensor in ancestors(crash.graph, name)}
         own = None if call.backward else find_cause(scene)
-        found = [check_batch(crash, reached), _emptied(scene) or own or _dtypes(scene, crash.error)]
+        found = [check_batch(crash, reached), _emptied(scene) or own or _dtypes(scene, crash)]
     return [cause for cause in found if cause]
 
 
@@ -116,22 +127,32 @@ def _emptied(scene: Scene) -> Cause | None:
         name = "" if first is None else given("input", lineage.describe(first.name))
         because = f", because {name} is" if first and first.name != argument.name else ""
         return Cause([f"{argument} is empty{because}."], [argument.name], certain=False)
-    making = scene_in_graph(first, lineage)
+    making = scene_in_graph(first, lineage, scene.values)
     cause = making and find_cause(making)
-    line = f"{argument} is empty. {made_at(first)} raised nothing, and made it so"
-    if first.name != argument.name:
-        line += f" in {lineage.describe(first.name)}"
-    return Cause([f"{line}.", *(cause.lines if cause else ())], [argument.name], bool(cause))
+    line = (
+        f"{argument} is empty. The cause is earlier: {made_at(first)} raised nothing, but made "
+        f"{lineage.describe(first.name)}."
+    )
+    return Cause([line, *(cause.lines if cause else ())], [argument.name], bool(cause))
 
 
-def _dtypes(scene: Scene, error: str) -> Cause | None:
+def _dtypes(scene: Scene, crash: Crash) -> Cause | None:
     dtypes = {argument.dtype for argument in scene.arguments}
-    if len(dtypes) < 2 or "type" not in paddle_summary(error).lower():
+    if len(dtypes) < 2 or "type" not in paddle_summary(crash.error).lower():
         return None
     first = scene.arguments[0]
     other = next(argument for argument in scene.arguments if argument.dtype != first.dtype)
-    line = f"{first.name} is {first.dtype}, and {other.name} is {other.dtype}."
-    return Cause([line], [first.name, other.name], certain=False)
+    lines = [f"{first.name} is {first.dtype}, and {other.name} is {other.dtype}."]
+    weight = crash.graph.get(other.name)
+    if weight and weight.kind == "parameter" and scene.family != "embedding":
+        computed = crash.computed
+        same = takewhile(
+            lambda name: name not in computed or computed[name].dtype == first.dtype,
+            scene.lineage.chain(first.name),
+        )
+        *_, source = first.name, *same
+        lines.append(f'Convert {source} with astype("{other.dtype}").')
+    return Cause(lines, [first.name, other.name], certain=False)
 
 
 def _ran_on(call: OpCall, raiser: str) -> bool:
@@ -141,9 +162,11 @@ def _ran_on(call: OpCall, raiser: str) -> bool:
 
 
 def _small(scene: Scene, argument: Argument) -> str:
-    """The values of a small input. Those of weights would only be noise."""
+    """The values of a small input. Those of weights, or of a first state, would only be noise."""
     tensor, values = scene.lineage.graph.get(argument.name), argument.values
     if values is None or (tensor and tensor.kind == "parameter"):
+        return ""
+    if tensor and family(tensor.op) == "full" and values.size > 1:
         return ""
     most = 2 * SHOWN_VALUES if argument.is_integer else SHOWN_VALUES
     return f" = {show_values(values)}" if 0 < values.size <= most else ""

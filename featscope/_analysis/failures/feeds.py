@@ -2,19 +2,53 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
 from typing import Sequence
 
 from ..._model import Crash, Operand, Tensor, closest, format_shape
 from ..wording import counted, listed
-from .scene import Cause, differ
+from .scene import Cause, Scene, differ
 
 _MOST_LINES = 5
+_BAD_CALL = re.compile(r"TypeError: \S*forward\(\) ((?:missing|takes|got) .*)")
+_TOO_MANY = re.compile(r"takes (?:from \d+ to )?(\d+) positional arguments? but (\d+) ")
+
+
+def check_arguments(crash: Crash, scene: Scene) -> Cause | None:
+    """A dygraph layer that was called with arguments that its `forward` does not declare."""
+    found = _BAD_CALL.match(crash.error)
+    if found is None:
+        return None
+    if counts := _TOO_MANY.match(found.group(1)):
+        takes, has = (int(count) - 1 for count in counts.groups())  # Python counts `self` too
+        fault = f"it supplied {counted(has, 'argument')}, and forward takes {takes}"
+    else:
+        fault = found.group(1)
+    return Cause([f"The call does not match {scene.op}.forward: {fault}."])
+
+
+def _check_change(crash: Crash, among: set[str]) -> Cause | None:
+    """Dygraph declares no inputs, so the first call's rank and dtype stand in for that."""
+    lines = []
+    for tensor in crash.graph:
+        now = crash.computed.get(tensor.name)
+        is_argument = tensor.kind == "input" and "input[" in tensor.name and tensor.name in among
+        if not is_argument or now is None or tensor.shape is None:
+            continue
+        any_size = replace(tensor, shape=(None,) * len(tensor.shape))
+        if faults := _faults(any_size, Operand(tensor.name, now.shape, now.dtype)):
+            lines.append(
+                f"{tensor.name} is {format_shape(now.shape)} {now.dtype}, and in the first call it "
+                f"was {format_shape(tensor.shape)} {tensor.dtype}: {listed(faults)}."
+            )
+    return Cause(lines, certain=False) if lines else None
 
 
 def check_batch(crash: Crash, among: set[str] | None = None) -> Cause | None:
     """Compare what was supplied with what is declared, for all inputs or only those `among`."""
     if crash.supplied is None:
-        return None
+        return _check_change(crash, among) if among else None
     supplied, declared = crash.supplied, crash.declared
     by_position = crash.call is not None and crash.call.op == "read"
     if by_position:
@@ -77,7 +111,7 @@ def _names(
     return lines
 
 
-def _mismatch(verb: str, tensor: Tensor, operand: Operand) -> str | None:
+def _faults(tensor: Tensor, operand: Operand) -> list[str]:
     faults = []
     if tensor.shape is not None and len(tensor.shape) != len(operand.shape):
         faults.append(f"rank {len(operand.shape)} against {len(tensor.shape)}")
@@ -89,6 +123,11 @@ def _mismatch(verb: str, tensor: Tensor, operand: Operand) -> str | None:
         ]
     if tensor.dtype and operand.dtype and tensor.dtype != operand.dtype:
         faults.append(f"dtype {operand.dtype} against {tensor.dtype}")
+    return faults
+
+
+def _mismatch(verb: str, tensor: Tensor, operand: Operand) -> str | None:
+    faults = _faults(tensor, operand)
     if not faults:
         return None
     declared = "" if tensor.shape is None else f"{format_shape(tensor.shape)} "

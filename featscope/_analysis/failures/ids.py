@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..spelling import attr, integer
+from ..spelling import attr, family, integer
 from ..wording import position
 from .scene import Argument, Cause, Scene
 from .tracing import origin_line, trace
@@ -48,9 +48,12 @@ def check_ids(scene: Scene) -> Cause | None:
     noun = allowed.noun
     plural = "indices" if noun == "index" else f"{noun}s"
     place = f"at position {position(found.place)} of" if found.place else "in"
+    before, after = allowed.owner
+    if np.ndim(allowed.size):
+        before = f"axis {first % np.size(allowed.size)} of {before}"
     lines = [
         f"{noun.capitalize()} {value} {place} {found.name} is out of range: "
-        f"{str(size).join(allowed.owner)}, so valid {plural} are 0 to {size - 1}."
+        f"{before}{size}{after}, so valid {plural} are 0 to {size - 1}."
     ]
     low, high = int(ids[checked].min()), int(ids[checked].max())
     if bad.sum() > 1:
@@ -58,9 +61,13 @@ def check_ids(scene: Scene) -> Cause | None:
     source = scene.lineage.graph.get(found.name)
     if source and source.kind != "input":
         lines += filter(None, [origin_line(scene, value, found)])
-    if high == size and low >= 0:
-        seem = "seem to start" if low >= 1 else "are one too high, as when they start"
-        lines.append(f"The {plural} {seem} at 1: subtract 1 from them, or allow for {size + 1}.")
+    if source and family(source.op) in ("arange", "cumsum") and noun == "id" and low >= 0:
+        lines.append(f"These look like positions: shorten the sequence, or allow for {high + 1}.")
+    elif high == size and low >= 0 and np.size(allowed.size) == 1:
+        seem = f"The {plural} seem to start at 1:"
+        if low == 0:
+            seem = f"That is just one too high. If the {plural} start at 1,"
+        lines.append(f"{seem} subtract 1 from them, or allow for {size + 1}.")
     elif noun == "label" and value in (-1, -100, 255):
         lines.append(f"If {value} marks what to leave out, set ignore_index={value}.")
     return Cause(lines, [allowed.ids.name], certain=bool(sure.any()))
@@ -103,7 +110,7 @@ def _range(scene: Scene) -> _Range | None:
         return _Range(ids, "index", _size(data, axis), owner, wraps=True)
     if kind == "gather_nd" and ids.shape and 0 < (ids.shape[-1] or 0) <= len(data.shape):
         sizes = np.array([size or 0 for size in data.shape[: ids.shape[-1]]])
-        owner = (f"that axis of {data} has size ", "")
+        owner = (f"{data} has size ", "")
         return _Range(ids, "index", sizes, owner, wraps=True)
     return None
 

@@ -10,7 +10,6 @@ import numpy as np
 from ..._model import Shape, format_shape
 from ..lineage import Lineage
 from ..spelling import attr, family, integer
-from ..wording import given, listed, made_at
 
 
 class Argument(NamedTuple):
@@ -65,28 +64,3 @@ class Scene:
         for argument in self.slot("axis", "axistensor"):
             return None if argument.values is None else integer(argument.values.tolist())
         return integer(attr(self.attrs, "axis", "dim", default=default))
-
-    def origin(self, argument: Argument, axis: int) -> str:
-        """Where one size of an argument came from, as a sentence."""
-        size = argument.shape[axis]
-        name = argument.name
-        before = None
-        for hop in self.lineage.hops(name, axis % len(argument.shape)):
-            if hop.before != hop.after:
-                before = hop.before
-                break
-            name = hop.source
-        tensor = self.lineage.graph.get(name)
-        if tensor is None:
-            return f"The {size} comes from {name}."
-        if tensor.kind in ("input", "parameter"):
-            return f"The {size} comes from {given(tensor.kind, self.lineage.describe(name))}."
-        sources = self.lineage.chain(name)[1:2]
-        made = f"from {before}" if before is not None else ""
-        if not made and sources:
-            made = f"from {listed(map(self.lineage.describe, sources))}"
-        tail = f", which made it {made}" if made else ""
-        return f"The {size} comes from {name} ({made_at(tensor)}){tail}."
-
-    def origins(self, first: Argument, axis: int, second: Argument, other_axis: int) -> list[str]:
-        return [self.origin(first, axis), self.origin(second, other_axis)]

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..spelling import attr, integers
 from ..wording import listed
+from .origins import fitting_image, origins
 from .scene import Argument, Cause, Scene, differ
 from .tracing import origin_line, trace, values_of
 
@@ -18,8 +19,8 @@ _REPEAT_SLOTS = ("repeattimes", "expandtimes", "repeat_times_tensor", "expand_ti
 
 class _Target(NamedTuple):
     sizes: list[int]
-    #: For each size that was computed: the argument that holds it, and where.
-    holders: list[tuple[Argument, int]]
+    #: By place in `sizes`, for those that were computed: the argument that holds it, and where.
+    holders: dict[int, tuple[Argument, int]]
 
     def __str__(self) -> str:
         return str(self.sizes)
@@ -56,22 +57,27 @@ def _target(
 ) -> _Target | None:
     """A tensor takes precedence over the attribute, which then holds only placeholders."""
     others = scene.arguments[data:]
+    written = integers(attr(scene.attrs, *names)) or []
     if not others:
-        sizes = integers(attr(scene.attrs, *names))
-        return _Target(sizes, []) if sizes else None
+        return _Target(written, {}) if written else None
     given = next(filter(None, (scene.slot(slot) for slot in slots)), [])
-    target = _Target([], [])
+    if not any(argument.slot for argument in others):
+        given = [argument for argument in others if argument.is_integer]
+    held: list[tuple[int, tuple[Argument, int]]] = []
     for argument in given:
         if argument.values is None:
             return None
-        target.sizes.extend(int(size) for size in argument.values.flat)
-        target.holders.extend((argument, index) for index in range(argument.values.size))
-    return target if given else None
+        held += [(int(size), (argument, at)) for at, size in enumerate(argument.values.flat)]
+    if held and len(written) > len(held) and all(size in written for size, _ in held):
+        # In dygraph a list may mix numbers with tensors, and the attribute has the values of both.
+        return _Target(written, {written.index(size): holder for size, holder in held})
+    sizes = [size for size, _ in held]
+    return _Target(sizes, dict(enumerate(holder for _, holder in held))) if held else None
 
 
 def _origin(scene: Scene, target: _Target, index: int) -> tuple[list[str], list[str]]:
     """The line that says where one size came from, and the tensor that holds it."""
-    holder = target.holders[index] if target.holders else _read_out(scene, target.sizes[index])
+    holder = target.holders.get(index) or _read_out(scene, target.sizes[index])
     if holder is None:
         return [], []
     argument, place = holder
@@ -117,8 +123,8 @@ def _expand(scene: Scene, data: Argument, target: _Target) -> Cause | None:
                 f"{data} cannot expand to {target}: on axis {index - added}, {has} against {size}. "
                 "Only a size of 1 can grow."
             )
-            origin = scene.origin(data, index - added)
-            return Cause([first, origin, *lines], [data.name, *suspects])
+            origin = origins(scene, (data, index - added))
+            return Cause([first, *origin, *lines], [data.name, *suspects])
     return None
 
 
@@ -148,10 +154,12 @@ def _reshape(scene: Scene, data: Argument, target: _Target) -> Cause | None:
         rest = [size or 1 for size in data.shape[1:]]
         lines.append(f"One sample has {' x '.join(map(str, rest))} = {prod(rest)}, not {takes}.")
     odd = [axis for axis, size in enumerate(data.shape) if size not in (*written, 1)]
-    lines += dict.fromkeys(scene.origin(data, axis) for axis in odd[-2:] if axis not in copied)
+    lines += origins(scene, *((data, axis) for axis in odd[-2:] if axis not in copied))
+    if len(target.sizes) == 2:
+        lines += fitting_image(scene, data.name, target.sizes[1])
     suspects = [data.name]
-    for index, size in enumerate(target.sizes):
-        holder = target.holders and scene.lineage.graph.get(target.holders[index][0].name)
+    for index, (argument, _) in target.holders.items():
+        holder, size = scene.lineage.graph.get(argument.name), target.sizes[index]
         if holder and holder.kind != "constant" and size > 0 and size not in data.shape:
             origin, names = _origin(scene, target, index)
             lines += origin
@@ -175,4 +183,4 @@ def _split(scene: Scene, data: Argument) -> Cause | None:
     else:
         return None
     line = f"Axis {axis % len(data.shape)} of {data} has size {size}, and cannot split into {into}."
-    return Cause([line, scene.origin(data, axis)], [data.name], certain=False)
+    return Cause([line, *origins(scene, (data, axis))], [data.name], certain=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +46,11 @@ def trace(scene: Scene, argument: Argument, flat_index: int) -> Trace:
     while True:
         step = _holder(scene, path[-1], value, seen) if path[-1] in graph else None
         if step is None:
-            index = np.unravel_index(flat_index, values.shape)
+            # The op may have been given a reshaped view that has no name of its own.
+            shape = [size or 0 for size in scene.lineage.shape(path[-1]) or ()]
+            index = np.unravel_index(
+                flat_index, shape if prod(shape) == values.size else values.shape
+            )
             return Trace(path, tuple(int(place) for place in index))
         name, earlier = step
         # A reshape or a cast keeps the place, which matters when the value occurs twice.

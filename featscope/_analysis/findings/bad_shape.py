@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..._model import Finding, StepFacts, Summary, Tensor, format_shape
-from ..lineage import ancestors, maker
+from ..failures import find_cause, scene_in_graph
+from ..lineage import Lineage, ancestors, descendants, maker
 from ..shrinking import explain_window
 from ..spelling import families, family
 from ..wording import listed, made_at
@@ -93,13 +94,45 @@ class BadShape:
             if why:
                 break
         else:
-            tensor = maker(graph, graph[name])
-            sources = listed(map(lineage.describe, tensor.inputs))
-            why = [f"It was made from {sources}."] if sources else []
-            why.append("Check the sizes and bounds on that line.")
+            tensor = self._first_empty(facts, name)
+            why = self._other_cause(facts, tensor, lineage)
         made = made_at(replace(tensor, source=tensor.source or graph[name].source))
         return [
             f"{made} raised nothing, but {context.label(name)} has the {state} shape "
-            f"{format_shape(shape)}, and what follows from it is meaningless.",
+            f"{format_shape(shape)}{self._passed_on(name)}. What follows from it is meaningless.",
             *why,
         ]
+
+    def _first_empty(self, facts: StepFacts, name: str) -> Tensor:
+        """Look back through ops that were not recorded, but were seen to give nothing."""
+        graph = self._context.graph
+        first = graph[name]
+        for earlier in self._context.lineage(facts).chain(name)[1:]:
+            sizes = [size for size in graph[earlier].shape or () if size is not None]
+            if earlier in facts.snapshots or min(sizes, default=1) > 0:
+                break
+            first = graph[earlier]
+        return maker(graph, first)
+
+    def _passed_on(self, name: str) -> str:
+        """Paddle turns any negative size into -1 at the next op, and that is what users see."""
+        shape = self._empty[name]
+        for later in descendants(self._context.graph, name):
+            other = self._empty.get(later.name, shape)
+            if other != shape and other == tuple(max(size, -1) for size in shape):
+                return f", which Paddle passes on as {format_shape(other)}"
+        return ""
+
+    @staticmethod
+    def _other_cause(facts: StepFacts, tensor: Tensor, lineage: Lineage) -> list[str]:
+        whole = {
+            name: snapshot.values
+            for name, snapshot in facts.snapshots.items()
+            if snapshot.values is not None and snapshot.values.shape == snapshot.summary.shape
+        }
+        scene = scene_in_graph(tensor, lineage, whole)
+        if cause := scene and find_cause(scene):
+            return list(cause.lines)
+        sources = listed(map(lineage.describe, tensor.inputs))
+        made_from = [f"It was made from {sources}."] if sources else []
+        return [*made_from, "Check the sizes and bounds on that line."]

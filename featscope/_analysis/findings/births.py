@@ -9,7 +9,7 @@ import numpy as np
 from ..._model import GRAD, OpCall, Operand, StepFacts, Summary, Tensor
 from ..lineage import ancestors, maker, real_users
 from ..spelling import family
-from ..wording import counted, listed, number, position
+from ..wording import counted, inside, listed, number, position
 from .context import Context
 from .sightings import Sighting, Sightings, first_bad, reenact
 
@@ -90,7 +90,10 @@ class Birth:
         kind = family(call.op)
         seen, arithmetic = reenact(call) or (None, "")
         advice = _ADVICE.get(kind, "Look at that op's inputs at this step.")
-        if masks and kind != "softmax":
+        empty = next((operand for operand in call.inputs if 0 in operand.shape), None)
+        if empty:
+            advice = f"Its input {context.label(empty.name)} is empty: skip this op in that case."
+        elif masks and kind != "softmax":
             origin = context.describe(context.in_order(masks)[0])
             advice = f"It met the -Inf of {origin}: use a large finite number there."
         elif largest >= _HUGE or (half and kind not in _ADVICE):
@@ -183,7 +186,7 @@ def _place(made: Tensor | OpCall) -> str:
     """As "the division (divide) in norm at train.py:12 (`return x / total`)"."""
     op = made.op.rpartition("_grad")[0] or made.op
     text = f"{_NOUNS[family(op)]} ({op})" if family(op) in _NOUNS else op
-    text += f" in {made.path}" if made.path else ""
+    text += inside(made)
     text += f" at {made.source}" if made.source else ""
     return text + (f" (`{made.code}`)" if made.code else "")
 

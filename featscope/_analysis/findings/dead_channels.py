@@ -95,7 +95,7 @@ class DeadChannels:
         first = min(rows, max(_FIRST_LOOK // per_row, 1))
         for start, stop in ((0, first), (first, rows)):
             if start < stop and tapped.data is not None:
-                probe.alive |= np.asarray(tapped.data[start:stop]).max(axis=others) > 0
+                probe.alive |= tapped.data[start:stop].max(axis=others) > 0
                 if 1 - probe.alive.mean() < HALF:
                     self._rest(probe, facts.step)
                     self._suspects.discard(name)
@@ -152,7 +152,11 @@ class DeadChannels:
             elif (is_dead := self._is_dead(facts, name, probe)) is None:
                 continue
             elif is_dead:
-                found.append(self._report(facts, name, relu, probe))
+                unscaled = context.casebook.first.get("input-range")
+                if unscaled and unscaled.step < probe.first_step:
+                    context.casebook.blocked = True  # the updates on such input killed them
+                else:
+                    found.append(self._report(facts, name, relu, probe))
                 probe.axis = None
             else:
                 self._rest(probe, facts.step)

@@ -52,9 +52,11 @@ class Exploding:
         large = []
         for name in self._names():
             if name in snapshots:
-                if name not in self._first:
-                    self._first[name] = self._size(facts, name), facts.step
                 summary = snapshots[name].summary
+                if summary.nans or summary.infs:
+                    continue  # loss scaling overflows on purpose, which says nothing of growth
+                if name not in self._first and summary.size:
+                    self._first[name] = self._size(facts, name), facts.step
                 if summary.max >= GROWTH or summary.min <= -GROWTH:
                     large.append(name)
         if not large:
@@ -109,5 +111,5 @@ class Exploding:
         return any(
             self._first[name][0] >= GROWTH and self._size(facts, name) < self._first[name][0]
             for name in self._context.roles.losses
-            if name in facts.snapshots
+            if name in facts.snapshots and name in self._first
         )

@@ -13,9 +13,9 @@ RULE = "input-range"
 #: Pixels that were never scaled: from 0 to at most 255, and at least this bright somewhere.
 BRIGHTEST = 64
 #: The least values in one sample for it to pass for a flattened image.
-LEAST_PIXELS = 256
+LEAST_PIXELS = 64
 #: The typical size at which any input is too large.
-LARGE = 300.0
+LARGE = 100.0
 
 _KEEPS_SCALE = MOVES | {"concat", "dropout", "interpolate", "pad", "pool", "slice", "getitem"}
 

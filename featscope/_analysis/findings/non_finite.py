@@ -148,7 +148,10 @@ class NonFinite:
         made = maker(graph, tensor)
         if call is None and any(source in self._bad for source in made.inputs):
             return False
-        accident = family(call.op if call else made.op) in _OVERFLOWS
+        kind = family(call.op if call else made.op)
+        if kind in LEARNED:
+            return True  # an overflow, even if a ReLU hides it
+        accident = kind in _OVERFLOWS
         if tensor.kind == "input":
             accident = any(family(user.op) in LEARNED for user in real_users(graph, name))
         return accident and not self._is_absorbed(facts, name)

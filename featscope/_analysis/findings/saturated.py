@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import atanh, log
+
 from ..._model import Finding, StepFacts, Summary
 from ..._summary import histogram_edges
 from ..lineage import descendants, maker
@@ -14,8 +16,12 @@ SHARE = 0.8
 #: How near to a limit counts as at it, as a share of the range.
 MARGIN = 0.02
 LEAST_VALUES = 32
+#: With no weights after it, its input must typically be this many times the size that pins it.
+FAR_BEYOND = 8
 
 _LIMITS = {"sigmoid": (0.0, 1.0), "tanh": (-1.0, 1.0)}
+#: The size of input from which each is within the margin of a limit.
+_FLAT_FROM = {"sigmoid": log((1 - MARGIN) / MARGIN), "tanh": atanh(1 - 2 * MARGIN)}
 
 
 class Saturated:
@@ -31,41 +37,62 @@ class Saturated:
             return []
         found = []
         for name, kind in context.roles.squashed:
-            snapshot = facts.snapshots.get(name)
-            if snapshot is None or name in self._settled:
+            if name in self._settled:
                 continue
-            share = _pinned_share(snapshot.summary, *_LIMITS[kind])
+            made = maker(context.graph, context.graph[name])
+            after = facts.snapshots.get(name)
+            before = facts.snapshots.get(made.inputs[0]) if made.inputs else None
+            if after:
+                share, size = _pinned_share(after.summary, *_LIMITS[kind]), after.summary.size
+            elif before:  # a functional op in dygraph, which is not recorded by default
+                share, size = _share_beyond(before.summary, _FLAT_FROM[kind]), before.summary.size
+            else:
+                continue
             if share < SHARE:
                 self._streaks.pop(name, None)
                 continue
             first, latest, values = self._streaks.get(name, (facts.step, -1, 0))
-            values += snapshot.summary.size if latest != facts.step else 0
+            values += size if latest != facts.step else 0
             self._streaks[name] = first, facts.step, values
             if values < LEAST_VALUES:
                 continue
             self._settled.add(name)
-            # A model's last sigmoid is a probability, and a confident one is healthy.
-            learned = set(context.roles.learned)
-            is_hidden = any(later.name in learned for later in descendants(context.graph, name))
-            if is_hidden and not context.follows_report(RULE, name):
-                found.append(self._report(facts, name, kind, share, first))
+            typical = scale(before.summary) if before else None
+            if self._is_harmful(facts, name, kind, typical):
+                shown = name if after else made.inputs[0]
+                lines = self._lines(name, kind, share, typical)
+                found.append(context.report(RULE, shown, first, *lines))
+                context.mark(RULE, name)
+                context.casebook.blocked = True
         return found
 
-    def _report(self, facts: StepFacts, name: str, kind: str, share: float, step: int) -> Finding:
+    def _is_harmful(self, facts: StepFacts, name: str, kind: str, typical: float | None) -> bool:
         context = self._context
-        context.casebook.blocked = True
+        if context.follows_report(RULE, name):
+            return False
+        learned = set(context.roles.learned)
+        if any(later.name in learned for later in descendants(context.graph, name)):
+            return True
+        # A model's last sigmoid is a probability, and a confident one is healthy.
+        is_output = kind == "sigmoid" and not facts.trained
+        return not is_output and (typical or 0) >= FAR_BEYOND * _FLAT_FROM[kind]
+
+    def _lines(self, name: str, kind: str, share: float, typical: float | None) -> list[str]:
         low, high = _LIMITS[kind]
-        source = facts.snapshots.get(maker(context.graph, context.graph[name]).inputs[0])
-        return context.report(
-            RULE,
-            name,
-            step,
-            f"{share:.0%} of the values of {context.describe(name)} are at {low:g} or {high:g}, "
-            "where it passes almost no gradient back.",
-            source
-            and f"Its input is typically {number(scale(source.summary))} in size, not about 1.",
+        return [
+            f"{share:.0%} of the values of {self._context.describe(name)} are at {low:g} or "
+            f"{high:g}, where it passes almost no gradient back.",
+            f"Its input is typically {number(typical)} in size, not about 1." if typical else "",
             "Use smaller initial weights, or normalise before it.",
-        )
+        ]
+
+
+def _share_beyond(summary: Summary, limit: float) -> float:
+    """At least this share of the values is further than `limit` from zero."""
+    if not scale(summary) >= SHARE**0.5 * limit:
+        return 0.0
+    edges = histogram_edges(summary)
+    return float(summary.counts[(edges[1:] <= -limit) | (edges[:-1] >= limit)].sum() / summary.size)
 
 
 def _pinned_share(summary: Summary, low: float, high: float) -> float:
