@@ -10,6 +10,13 @@ import numpy as np
 from .._model import FeatscopeError
 
 
+def is_numbers(given: Any, kind: Any = (int, float, complex, np.number, np.bool_)) -> bool:
+    """Whether a list is one array written out, and not a list of inputs."""
+    if type(given) in (list, tuple):
+        return bool(given) and all(is_numbers(item, kind) for item in given)
+    return isinstance(given, kind)
+
+
 def as_numbers(given: Any, subject: str) -> np.ndarray:
     """An array, a nested list or a dygraph Tensor as an array of numbers."""
     try:

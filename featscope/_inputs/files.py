@@ -15,7 +15,7 @@ from .._model import FeatscopeError
 from .images import SUFFIXES, Picture, is_image
 
 MAX_BYTES = 2 * 2**30
-MAX_ARRAYS = 1000
+MAX_ARRAYS = 20_000
 
 _DAMAGED = (
     OSError,
@@ -57,7 +57,7 @@ def _replace_paths(given: Any, finish: Callable[[Picture], Any], *, nested: bool
     if is_image(path):
         return finish(Picture(path))
     if path.suffix.lower() in (".npy", ".npz"):
-        return _load_arrays(path.expanduser())
+        return _as_inputs(load_arrays(path.expanduser()))
     if nested and isinstance(given, str):
         return given  # A layer may take text as an argument.
     raise FeatscopeError(
@@ -77,13 +77,14 @@ def _one_array(arrays: dict[str, np.ndarray], name: str, path: Any) -> np.ndarra
     )
 
 
-def _load_arrays(path: Path) -> Any:
+def load_arrays(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of an .npz file by name. An .npy file's one array is called arr_0."""
     if not os.path.isfile(path):
-        raise FeatscopeError(f'There is no input file at "{path}". Check the path.')
+        raise FeatscopeError(f'There is no file at "{path}". Check the path.')
     try:
         with open(path, "rb") as file:
             if file.read(2) != b"PK":
-                return _read_array(file, path, path.stat().st_size)
+                return {"arr_0": _read_array(file, path, path.stat().st_size)}
         return _read_archive(path)
     except _DAMAGED as error:
         raise FeatscopeError(
@@ -92,22 +93,26 @@ def _load_arrays(path: Path) -> Any:
         ) from None
 
 
-def _read_archive(path: Path) -> Any:
-    """The arrays by name or, if they were saved with no names, in order."""
+def _as_inputs(arrays: dict[str, np.ndarray]) -> Any:
+    """Arrays that were saved with no names go by their order."""
+    if list(arrays) == [f"arr_{index}" for index in range(len(arrays))]:
+        return list(arrays.values()) if len(arrays) > 1 else arrays["arr_0"]
+    return arrays
+
+
+def _read_archive(path: Path) -> dict[str, np.ndarray]:
     with zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
         if not 0 < len(members) <= MAX_ARRAYS:
             raise FeatscopeError(
-                f'"{path}" holds {len(members)} arrays. It needs one for each input, '
-                f"and the limit is {MAX_ARRAYS}."
+                f'"{path}" holds {len(members):,} arrays, and from 1 to {MAX_ARRAYS:,} can be '
+                "read. Save those that you need with numpy.savez."
             )
         _check_size(path, sum(member.file_size for member in members))
         arrays = {}
         for member in members:
             with archive.open(member) as file:
                 arrays[member.filename[: -len(".npy")]] = _read_array(file, path, member.file_size)
-    if list(arrays) == [f"arr_{index}" for index in range(len(arrays))]:
-        return list(arrays.values()) if len(arrays) > 1 else arrays["arr_0"]
     return arrays
 
 

@@ -5,10 +5,8 @@ from __future__ import annotations
 from numbers import Integral
 from typing import Any, Callable, Mapping, Sequence
 
-import numpy as np
-
 from .._model import FeatscopeError, Tensor, closest, format_shape
-from .casting import as_numbers, cast
+from .casting import as_numbers, cast, is_numbers
 from .files import open_inputs
 from .images import Picture
 
@@ -62,7 +60,8 @@ def _mark_sizes(given: Any) -> Any:
     if not isinstance(given, (list, tuple)):
         return given
     if not all(size is None or isinstance(size, Integral) for size in given):
-        return [_mark_sizes(item) for item in given] if not _is_numbers(given, float) else given
+        is_array = is_numbers(given) and not is_numbers(given, Integral)
+        return given if is_array else [_mark_sizes(item) for item in given]
     sizes = _Sizes(-1 if size is None else int(size) for size in given)
     elements = 1
     for size in sizes:
@@ -73,13 +72,6 @@ def _mark_sizes(given: Any) -> Any:
             "2**31 - 1, or None to leave it open, with at most 2**40 elements in all."
         )
     return sizes
-
-
-def _is_numbers(given: Any, kind: Any = (int, float, complex, np.number, np.bool_)) -> bool:
-    """Whether a list is one array written out, and not a list of inputs."""
-    while type(given) in (list, tuple) and given:
-        given = given[0]
-    return isinstance(given, kind)
 
 
 def _shape_of(tensor: Tensor, given: Any) -> tuple[int, ...]:
@@ -113,7 +105,7 @@ def _pair(declared: Sequence[Tensor], inputs: Any) -> list[tuple[Tensor, Any]]:
         return _pair_by_name(declared, inputs[0])
     if is_list and len(inputs) == len(declared) > 1:
         return list(zip(declared, inputs))
-    given = list(inputs) if is_list and not _is_numbers(inputs) else [inputs]
+    given = list(inputs) if is_list and not is_numbers(inputs) else [inputs]
     if len(given) == 1 and declared:
         return [(_only_fit(declared, given[0]), given[0])]
     raise FeatscopeError(

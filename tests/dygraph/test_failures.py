@@ -12,7 +12,7 @@ either_step = pytest.mark.parametrize("every", [1, 9], ids=["recorded", "skipped
 
 def fail(step, good, bad, **options):
     """Run two good steps and a bad one, which must raise as it does unwatched."""
-    with pytest.raises(Exception) as unwatched:  # noqa: B017 - its type differs by version
+    with pytest.raises(Exception) as unwatched:
         step(bad)
     with featscope.watch(**options) as rec:
         step(good)

@@ -72,14 +72,14 @@ def net(paddle):
 
 
 def loop(paddle):
-    """Sums each row of `rows`, repeated as often as `repeats` says."""
+    """Averages each row of `rows`, repeated as often as `repeats` says."""
     rows = paddle.static.data("rows", [None, 2])
     repeats = paddle.static.data("repeats", [None], "int32")
     scaled = paddle.nn.Linear(2, 2)(rows)
 
     def body(index, total):
         shape = paddle.concat([paddle.gather(repeats, index), paddle.full([1], 2, "int32")])
-        return index + 1, total + paddle.expand(paddle.gather(scaled, index), shape).sum()
+        return index + 1, total + paddle.expand(paddle.gather(scaled, index), shape).mean()
 
     count = paddle.shape(rows)[0].astype("int32")
     start = [paddle.zeros([1], "int32"), paddle.zeros([1])]

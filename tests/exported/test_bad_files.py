@@ -6,10 +6,10 @@ import shutil
 
 import numpy as np
 import pytest
-
-import featscope
 from exported import exports
 from exported.exports import X
+
+import featscope
 from featscope import FeatscopeError
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from exported.exports import X, assert_close, first, loop_feed
 from PIL import Image
 
 import featscope
-from exported.exports import X, assert_close, first, loop_feed
 from featscope._cli import main
 
 

@@ -1,13 +1,14 @@
 """fetch and shapes from the files alone."""
 
 import os
+import re
 
 import numpy as np
 import pytest
-
-import featscope
 from exported import exports
 from exported.exports import X, assert_close, first, loop_feed
+
+import featscope
 
 
 def test_fetch_gives_what_paddle_computed_before_the_export(net):
@@ -60,7 +61,7 @@ def state_of(paddle):
         paddle.static.global_scope().find_var("conv2d_0.w_0") is None,
         paddle.base.unique_name.generator,
         dict(paddle.base.unique_name.generator.ids),
-        str(paddle.get_rng_state()[0]),
+        re.sub("0x[0-9a-f]+", "", str(paddle.get_rng_state()[0])),
     )
 
 

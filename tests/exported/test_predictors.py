@@ -7,8 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-
-import featscope
 from exported import exports
 from exported.exports import (
     X,
@@ -20,6 +18,8 @@ from exported.exports import (
     predict,
     predictor_of,
 )
+
+import featscope
 from featscope._model import FeatscopeWarning
 from featscope._recording import reader_of
 

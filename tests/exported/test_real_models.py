@@ -4,10 +4,10 @@ import shutil
 
 import numpy as np
 import pytest
+from exported.exports import assert_agrees, assert_close, predict, predictor_of
 from PIL import Image, ImageDraw
 
 import featscope
-from exported.exports import assert_agrees, assert_close, predict, predictor_of
 
 pytestmark = pytest.mark.models
 

@@ -92,7 +92,7 @@ def test_a_nominal_size_is_not_enforced():
         ({"label": [[1], [2, 3]]}, "rows of equal length"),
         ({"label": "seven"}, "'seven'"),
         ("notes.txt", "not an input file"),
-        ("missing.npy", "no input file"),
+        ("missing.npy", "no file at"),
     ],
 )
 def test_what_does_not_match_is_refused_with_the_cause(inputs, message):

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
-import numbers
 from typing import Any, Callable, Mapping
 
 import numpy as np
 import paddle
 
-from ..._inputs import load_inputs
+from ..._inputs import is_numbers, load_inputs
 from ..._model import FeatscopeError, closest
+from .signatures import forward_signature
 from .tensors import Eager, dtype_name
 from .tree import walk
 
@@ -49,16 +48,13 @@ def map_nested(function: Callable[[Any], Any], value: Any, is_leaf: Any = None) 
 
 def _bind(layer: Any, inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """A list is the arguments and a dict the keywords, unless `forward` wants either whole."""
-    forward = getattr(layer.forward, "dygraph_function", layer.forward)
-    signature = inspect.signature(forward)
+    signature = forward_signature(layer)
     ways: list[tuple[tuple[Any, ...], dict[str, Any]]] = [((inputs,), {})]
     if isinstance(inputs, Mapping):
         is_whole = not inputs.keys() & signature.parameters.keys() and len(inputs) > 0
         ways = [((), dict(inputs)), *(ways if is_whole and not _is_paddles(layer) else ())]
     elif isinstance(inputs, (list, tuple)):
-        ways = (
-            [((np.asarray(inputs),), {})] if _is_numbers(inputs) else [(tuple(inputs), {}), *ways]
-        )
+        ways = [((np.asarray(inputs),), {})] if is_numbers(inputs) else [(tuple(inputs), {}), *ways]
         ways = ways[:1] if _is_paddles(layer) else ways
     problems = []
     for args, kwargs in ways:
@@ -78,13 +74,6 @@ def _bind(layer: Any, inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
 def _is_paddles(layer: Any) -> bool:
     return type(layer).__module__.startswith("paddle.") and type(layer) is not paddle.nn.Sequential
-
-
-def _is_numbers(value: Any) -> bool:
-    """Whether nested lists spell out one array."""
-    if isinstance(value, (list, tuple)):
-        return bool(value) and all(map(_is_numbers, value))
-    return isinstance(value, numbers.Number)
 
 
 def _with_batch_axis(layer: Any, value: Any) -> Any:

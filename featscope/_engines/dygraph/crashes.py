@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from ..._model import Crash, OpCall, Operand, Tapped
 from ..sources import is_users
-from .events import Op, Scope, source_of
+from .events import Op, Scope, source_of, users_site
 from .naming import Seen
 from .signatures import layer_attrs, op_attrs, op_name, operands_of
-from .tensors import Unreadable, copy, dtype_name, tensors_in
+from .tensors import Unreadable, copy, dtype_name, tensors_in, version_of
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -62,7 +62,7 @@ def op_from_traceback(scope: Scope, error: BaseException) -> Op:
         frame, line = frames[users[-1]]
         op.site = frame.f_code.co_filename, line
     else:
-        op.site = next(((f.f_code.co_filename, f.f_lineno) for f in _users_frames()), None)
+        op.site = users_site()
     if isinstance(op, LayerCall):
         op.kwargs = {**op.kwargs, **scope.layer._parameters, **layer_attrs(scope.layer)}
     return op
@@ -71,11 +71,6 @@ def op_from_traceback(scope: Scope, error: BaseException) -> Op:
 def _is_paddles_function(frame: FrameType) -> bool:
     code = frame.f_code
     return bool(_FUNCTIONS.search(code.co_filename)) and not code.co_name.startswith(("_", "<"))
-
-
-def _users_frames() -> list[FrameType]:
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return [frame for frame in frames if is_users(frame.f_code.co_filename)]
 
 
 def build(trace: Trace, error: BaseException, op: Op | None, backward: bool) -> Crash:
@@ -93,7 +88,7 @@ def _computed(trace: Trace, seen: Seen) -> Tapped:
     shape, dtype = tuple(seen.shape), dtype_name(seen.dtype)
     is_due = seen.name not in trace.step.facts.snapshots and trace.stream.wants(seen.name)
     tensor = seen.ref()
-    if tensor is None or getattr(tensor, "inplace_version", 0) != seen.version:
+    if tensor is None or version_of(tensor) != seen.version:
         if is_due:
             trace.stream.skip(seen.name, _GONE)
     elif is_due or _is_telling(shape, dtype, SMALL):
@@ -159,7 +154,8 @@ def _unnamed(trace: Trace, op: Op, tensor: Any) -> str | None:
 
 
 def _variable_holding(tensor: Any) -> str | None:
-    for frame in _users_frames()[:3]:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    for frame in [frame for frame in frames if is_users(frame.f_code.co_filename)][:3]:
         for name, value in list(frame.f_locals.items()):
             if value is tensor and not name.startswith("_"):
                 return name

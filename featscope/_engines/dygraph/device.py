@@ -21,7 +21,7 @@ def is_on_host(tensor: Any) -> bool:
 
 
 class Remote:
-    """A tensor that is cut where it lives, and copied only when NumPy asks for it."""
+    """A tensor that is cut and reduced where it lives, and copied only when NumPy asks for it."""
 
     def __init__(self, tensor: Any) -> None:
         self._tensor = tensor
@@ -34,6 +34,10 @@ class Remote:
     def __getitem__(self, index: Any) -> Remote:
         with muted():
             return Remote(self._tensor[index])
+
+    def max(self, axis: tuple[int, ...]) -> np.ndarray:
+        with muted(), paddle.amp.auto_cast(enable=False):
+            return self._tensor.astype("float32").max(axis=list(axis)).numpy()
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         array = Tapped.of(self._tensor.numpy()).data

@@ -114,9 +114,9 @@ class Gradients:
         graph, selection = trace.stream.graph, trace.recorder.selection
         for name in self._followed:
             gradient = name + GRAD
-            if gradient not in graph and (
-                (selection.grads and trace.stream.wants(name)) or gradient in selection.patterns
-            ):
+            if gradient in graph or "int" in graph[name].dtype:  # Such as topk's indices.
+                continue
+            if (selection.grads and trace.stream.wants(name)) or gradient in selection.patterns:
                 trace.stream.skip(gradient, _NOT_REACHED)
 
     def _arrive(self, name: str, kind: Kind, gradient: Any) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import weakref
 from dataclasses import replace
 from typing import Any, Callable, NamedTuple
@@ -13,7 +12,7 @@ import paddle
 from ..._model import Graph, Kind, Tensor
 from .events import Op, Scope, Site, source_of, users_site
 from .signatures import layer_attrs, op_attrs, op_name, results_of
-from .tensors import Eager, dtype_name, flatten, tensors_in
+from .tensors import Eager, dtype_name, flatten, tensors_in, version_of
 from .tree import Place, Tree, join
 
 #: Tensors named in one step. A loop that generates text or boxes could otherwise go on for ever.
@@ -43,17 +42,6 @@ class Known:
         self.described: set[tuple[str, tuple[str, ...]]] = set()
         #: A container's name, and the sublayer's tensor that it returns.
         self.aliases: dict[str, str] = {}
-
-
-def input_names(layer: Any) -> list[str]:
-    """The names of `forward`'s positional arguments."""
-    try:
-        forward = getattr(layer.forward, "dygraph_function", layer.forward)
-        arguments = inspect.signature(forward).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    return [one.name for one in arguments if one.kind in positional and one.name != "self"]
 
 
 class Naming:
@@ -201,7 +189,7 @@ class Naming:
         """Let `tensor` stand for `twin`, which holds the same values."""
         seen = self.find(twin)
         if seen is not None:
-            seen = seen._replace(ref=weakref.ref(tensor), version=tensor.inplace_version)
+            seen = seen._replace(ref=weakref.ref(tensor), version=version_of(tensor))
             self._by_id[id(tensor)] = self.seen[seen.name] = seen
 
     # Declaring
@@ -236,7 +224,7 @@ class Naming:
         shape = tensor.shape
         if self._batch is None and len(shape):
             self._batch = shape[0]
-        version = getattr(tensor, "inplace_version", 0)
+        version = version_of(tensor)
         seen = Seen(weakref.ref(tensor), name, version, shape, tensor.dtype, len(self.seen), layer)
         self._by_id[id(tensor)] = self.seen[name] = seen
         self._last = name
@@ -261,7 +249,7 @@ class Naming:
             seen is not None
             and seen.order >= scope.first
             and (seen.layer or "").startswith(f"{scope.path}.")
-            and seen.version == result.inplace_version
+            and seen.version == version_of(result)
         )
         target = seen.name if seen and from_inside else None
         earlier = aliases.get(scope.name)

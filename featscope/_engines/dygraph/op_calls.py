@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from types import BuiltinFunctionType
 from typing import Any, Callable
@@ -69,7 +70,7 @@ def install(patches: Patches) -> None:
 def install_losses(patches: Patches) -> None:
     for name, function in list(vars(paddle.nn.functional).items()):
         if getattr(function, "__module__", None) == "paddle.nn.functional.loss":
-            patches.wrap(paddle.nn.functional, name, functools.partial(_hooked_loss, name))
+            patches.wrap(paddle.nn.functional, name, functools.partial(_HookedLoss, name))
 
 
 def _hooked(name: str, original: _Function, swapped: bool = False) -> _Function:
@@ -121,19 +122,24 @@ def enclosed(name: str, args: Any, kwargs: Any, result: Any) -> None:
         scope.trace.ran(op)
 
 
-def _hooked_loss(name: str, original: _Function) -> _Function:
+class _HookedLoss:
     """A loss function checks its arguments in Python, and often runs outside every layer."""
 
-    @functools.wraps(original)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def __init__(self, name: str, original: _Function) -> None:
+        functools.update_wrapper(self, original)
+        self._name, self._original = name, original
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            return original(*args, **kwargs)
+            return self._original(*args, **kwargs)
         except Exception as error:
             if not here.in_layer:
-                raised(name, (), {**dict(zip(("input", "label"), args)), **kwargs}, error)
+                raised(self._name, (), {**dict(zip(("input", "label"), args)), **kwargs}, error)
             raise
 
-    return call
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A model may hold it as an attribute. It copies and pickles as Paddle's own."""
+        return operator.getitem, ((self._original,), 0)
 
 
 def _apply(kind: type, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,8 @@
-"""The names of ops' arguments and of layers' settings, which Paddle passes by position."""
+"""The names of ops' and layers' arguments and settings, which Paddle passes by position."""
 
 from __future__ import annotations
 
+import inspect
 import math
 from typing import Any, Iterator
 
@@ -91,6 +92,20 @@ _SETTINGS = {
     "num_groups": "groups",
 }
 _LONGEST_LIST = 16
+
+
+def forward_signature(layer: Any) -> inspect.Signature:
+    return inspect.signature(getattr(layer.forward, "dygraph_function", layer.forward))
+
+
+def input_names(layer: Any) -> list[str]:
+    """The names of `forward`'s positional arguments."""
+    try:
+        arguments = forward_signature(layer).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return [one.name for one in arguments if one.kind in positional and one.name != "self"]
 
 
 def op_name(name: str, args: Any) -> str:

@@ -16,11 +16,12 @@ from .arguments import arguments_for, map_nested
 from .events import here, muted, users_site
 from .gradients import Pass
 from .isolation import preserved
+from .models import names_in
 from .targets import is_static, network_of
-from .tensors import Eager, flatten, tensors_in
+from .tensors import Eager, flatten, tensors_in, version_of
 from .trace import Trace
 from .training import backward_pass
-from .watcher import Watcher, names_in
+from .watcher import Watcher
 
 
 def eager_network(target: Any) -> Any:
@@ -103,11 +104,7 @@ def _objective(trace: Trace, result: Any, grads: Grads) -> Any:
             f'grads asks for index {index} on axis 1 of "{seen.name}", whose shape is '
             f"{format_shape(seen.shape)}. {valid or 'Choose a tensor with two axes or more.'}"
         )
-    if (
-        not isinstance(tensor, Eager)
-        or tensor.inplace_version != seen.version
-        or tensor.stop_gradient
-    ):
+    if not isinstance(tensor, Eager) or version_of(tensor) != seen.version or tensor.stop_gradient:
         raise FeatscopeError(
             f'"{seen.name}" cannot be differentiated: it has no gradient, or an in-place op '
             "overwrote it. Choose a later tensor."

@@ -12,7 +12,7 @@ from ..._model import GRAD, FeatscopeError, Graph, Tensor
 from .. import static
 from ..protocol import Recorder
 from . import hooks
-from .naming import input_names
+from .signatures import input_names
 from .tree import Tree, parameters_of, unwrapped, walk
 from .watcher import Watcher, could_be_loss
 

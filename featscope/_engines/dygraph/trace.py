@@ -19,10 +19,10 @@ from . import births, crashes
 from .events import Op, Scope, muted, users_site
 from .gradients import Gradients
 from .naming import MAX_TENSORS, Naming
-from .tensors import Eager, Unreadable, copy, read, tensors_in
+from .tensors import Eager, Unreadable, copy, read, tensors_in, version_of
 
 if TYPE_CHECKING:
-    from .watcher import Lane, Model
+    from .models import Lane, Model
 
 #: Elements that the tape may keep alive: 256 MB of float32.
 TAPE_ELEMENTS = 1 << 26
@@ -122,7 +122,7 @@ class Trace:
             return
         self.catch_up()
         seen = self.naming.find(tensor)
-        if seen and seen.version == tensor.inplace_version and self.stream.wants(seen.name):
+        if seen and seen.version == version_of(tensor) and self.stream.wants(seen.name):
             size = prod(seen.shape)
             if self._held + size <= self.watcher.tape_elements:
                 with muted():

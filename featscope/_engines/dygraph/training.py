@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 
 _Function = Callable[..., Any]
 
+_EARLIER_CALL = (
+    "A backward() went through several calls of one model. Each call is a step, and only the last "
+    "has the loss and gradients. To get them all, call the model from inside one Layer."
+)
+
 
 def install(patches: Patches) -> None:
     # Beneath Tensor.backward, paddle.autograd.backward and paddle.grad, however they were imported.
@@ -72,6 +77,9 @@ def backward_pass(backward: Pass) -> Iterator[dict[int, Any]]:
         reached = {op.scope.trace for op in trail if op.scope.role in ("model", "member")}
         for trace in traces:
             trace.perform(functools.partial(trace.gradients.finish, trace in reached, found))
+        for trace in reached:
+            if trace.closed and trace.follows_gradients and trace.recorder.active:
+                trace.recorder.note(_EARLIER_CALL)
         here.trail = None
         here.idle_since = time.perf_counter()
 

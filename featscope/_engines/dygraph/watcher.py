@@ -1,4 +1,4 @@
-"""One watch's view of dygraph: its models, their streams, and which step a layer call is in."""
+"""One watch's view of dygraph: which layers are models, and which step a call is in."""
 
 from __future__ import annotations
 
@@ -7,74 +7,21 @@ import sys
 import threading
 import traceback
 import weakref
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Any, Callable
 
 import paddle
 
-from ..._model import Graph
-from ..protocol import Recorder, Stream
+from ..protocol import Recorder
 from .events import Op, Role, Scope, here
-from .naming import Known, input_names
+from .models import Model
 from .trace import TAPE_ELEMENTS, Trace
-from .tree import Tree, parameters_of, unwrapped, walk
+from .tree import parameters_of, unwrapped, walk
 
 #: Models that `watch()` finds by itself. One that is built afresh at every step would never end.
 MAX_MODELS = 64
 # Open steps of one thread. The oldest ends when there are more, as its model is no longer in use.
 _MAX_OPEN = 8
 _LOSS = re.compile("loss|criterion", re.IGNORECASE)
-
-
-class Lane(NamedTuple):
-    """One model in one mode."""
-
-    stream: Stream
-    known: Known
-    training: bool
-
-
-class Model:
-    def __init__(self, watcher: Watcher, root: Any) -> None:
-        self.watcher = watcher
-        self.tree = Tree(root)
-        self.trace: Trace | None = None
-        self._lanes: dict[bool, Lane] = {}
-        self._input_names: dict[type, list[str]] = {}
-
-    def lane(self, training: bool) -> Lane:
-        if training not in self._lanes:
-            graph, tree = Graph(), self.tree
-            stream = self.watcher.recorder.stream(
-                "train" if training else "eval", lambda item: names_in(graph, tree, item), graph
-            )
-            self._lanes[training] = Lane(stream, Known(graph), training)
-            self.watcher.streams += 1
-        return self._lanes[training]
-
-    def input_names(self, layer: Any) -> list[str]:
-        if type(layer) not in self._input_names:
-            self._input_names[type(layer)] = input_names(layer)
-        return self._input_names[type(layer)]
-
-
-def names_in(graph: Graph, tree: Tree, item: Any) -> Sequence[str]:
-    """A parameter's name, or everything that a layer computes, with its first output last."""
-    if not isinstance(item, paddle.nn.Layer):
-        parameter = tree.parameter(item)
-        return [parameter.path] if parameter and parameter.path in graph else []
-    place = tree.place(unwrapped(item))
-    if place is None:
-        return []
-    path = place.path
-    inside = [
-        tensor
-        for tensor in graph
-        if tensor.kind == "activation" and (not path or f"{tensor.path}.".startswith(f"{path}."))
-    ]
-    own = (tensor for tensor in inside if tensor.path == path or path in tensor.aliases)
-    output = next(own, None)
-    names = [tensor.name for tensor in inside if tensor is not output]
-    return [*names, output.name] if output else names
 
 
 def could_be_loss(layer: Any) -> bool:

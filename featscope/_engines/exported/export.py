@@ -18,7 +18,7 @@ from .files import EXPORT_ADVICE, OTHER_JSON, PROGRAM_JSON, WEIGHTS, Files, iden
 from .fluid_file import load_fluid
 from .pir_file import load_pir
 from .runtime import internal, reads_json, static_mode, version
-from .strict import strict
+from .strict import misfit, strict
 from .weights import Weight, read_weights
 
 MAX_GRAPH_BYTES = 256 * 2**20
@@ -65,10 +65,14 @@ class Export:
             for name in self.inputs:
                 self._file.program.global_block().var(name).desc.set_need_check_feed(False)
 
+    def misfit(self, feed: Mapping[str, Any]) -> str | None:
+        with self._mode():
+            return misfit(self.model, feed)
+
     def compute(self, feed: Mapping[str, Tapped]) -> dict[str, Tapped]:
         """Every tensor that the files give for this feed."""
         with self._mode():
-            isolated = self.model.isolate(_as_feed(feed), False, self.scope)
+            isolated = strict(self.model).isolate(_as_feed(feed), False, self.scope)
             run = isolated.prepare(
                 tuple(t.name for t in self.graph if t.name not in isolated.skipped)
             )

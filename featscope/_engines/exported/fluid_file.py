@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ..._model import FeatscopeError
-from .graph_file import GraphFile
+from ..fluid.tensors import DTYPES
+from .graph_file import GraphFile, damaged
 from .runtime import first_line, internal, version
-from .weights import DTYPES, Weight
+from .weights import Weight
 
 _DENSE_TENSOR = 7
 _NO_VARIABLE = ("@EMPTY@", "")
@@ -20,7 +21,7 @@ def load_fluid(path: Path) -> GraphFile:
     blocks = _parse(path, data).blocks
     fault = _find_fault(blocks)
     if fault:
-        raise FeatscopeError(f'The graph in "{path}" is damaged: {fault}. Export or copy it again.')
+        raise damaged(path, fault)
     ops = [op for block in blocks for op in block.ops]
     known = internal("framework").OpProtoHolder.instance().op_proto_map
     unknown = sorted(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..._model import FeatscopeError
 from .weights import Weight
 
 
@@ -13,3 +15,7 @@ class GraphFile(NamedTuple):
     inputs: list[str]
     outputs: dict[str, Any]
     weights: list[Weight]
+
+
+def damaged(path: Path, fault: object) -> FeatscopeError:
+    return FeatscopeError(f'The graph in "{path}" is damaged: {fault}. Export or copy it again.')

@@ -89,7 +89,7 @@ class _Session:
         self.heard.outputs.setdefault(slot, []).append(copy)
 
     def _copy(self, slot: Slot, tensor: Any) -> Tapped | None:
-        dense = tensor.value().get_tensor()
+        dense = tensor.get_tensor()
         lod = lengths(dense.lod())
         if dense._layout() in ("ONEDNN", "MKLDNN"):
             # Only a handle puts oneDNN's data back in order. None reaches into a loop's own scope.

@@ -110,20 +110,27 @@ def _compare(
         slot: {name: _error(one.some, other.some) for name, other in rivals[slot].items()}
         for slot, one in found.items()
     }
-    # The Predictor's precision, from the outputs that agree best.
-    closest = [
-        min(rough[slot].values()) for slot, one in found.items() if one.is_float and rough[slot]
-    ]
-    noise = sorted(closest)[len(closest) // 4] if closest else 0.0
-    if noise > _LOOSEST:
+    tolerance = _tolerance(
+        [min(rough[slot].values()) for slot, one in found.items() if one.is_float and rough[slot]]
+    )
+    if tolerance is None:
         return None
-    tolerance = min(max(30 * noise, _TIGHTEST), _LOOSEST)
     errors = {}
     for slot, one in found.items():
         near = [name for name, error in rough[slot].items() if error <= 3 * tolerance]
         exact = {name: _error(one.all, rivals[slot][name].all) for name in near}
         errors[slot] = {name: error for name, error in exact.items() if error <= tolerance}
     return errors
+
+
+def _tolerance(least_errors: Sequence[float]) -> float | None:
+    """The Predictor's precision, from the outputs that agree best. None if too few do."""
+    errors = sorted(least_errors) or [0.0]
+    noise = errors[len(errors) // 4]
+    # Low precision blurs every output a little. Other weights leave only a few near, by chance.
+    if noise > _TIGHTEST and errors[len(errors) * 2 // 3] > _LOOSEST:
+        return None
+    return min(max(30 * noise, _TIGHTEST), _LOOSEST)
 
 
 def _choose(candidates: Mapping[Slot, list[str]], graph: Graph) -> dict[Slot, str]:

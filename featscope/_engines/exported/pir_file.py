@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._model import FeatscopeError
 from .files import EXPORT_ADVICE
-from .graph_file import GraphFile
+from .graph_file import GraphFile, damaged
 from .runtime import first_line, internal, version
 from .weights import Weight
 
@@ -32,6 +32,10 @@ def load_pir(path: Path) -> GraphFile:
             f'Paddle {version()} cannot load the graph in "{path}": {first_line(error)}. '
             "It is damaged, or needs the Paddle version that exported it."
         ) from error
+    try:
+        _check_signatures(program.global_block())
+    except _Fault as fault:
+        raise damaged(path, fault) from None
     inputs, outputs, weights = [], {}, {}
     for op in program.global_block().ops:
         if op.name() == "pd_op.fetch":
@@ -63,9 +67,7 @@ def _check(path: Path) -> None:
         _check_block(block, {0}, 0)  # 0 stands for an optional operand that was left out.
     except (_Fault, LookupError, TypeError, ValueError, AttributeError) as error:
         fault = error if isinstance(error, _Fault) else "it lacks parts that every program has"
-        raise FeatscopeError(
-            f'The graph in "{path}" is damaged: {fault}. Export or copy it again.'
-        ) from None
+        raise damaged(path, fault) from None
 
 
 def _check_block(block: Any, outer: set[int], depth: int) -> None:
@@ -88,3 +90,19 @@ def _check_block(block: Any, outer: set[int], depth: int) -> None:
             if not result["TT"]["#"]:
                 raise _Fault(f"the op {name} has a result with no type")
             defined.add(result["%"])
+
+
+def _check_signatures(block: Any) -> None:
+    for op in block.ops:
+        dialect, _, name = op.name().partition(".")
+        for inner in op.blocks():
+            _check_signatures(inner)
+        if dialect != "pd_op" or op.num_regions():
+            continue
+        try:
+            operands, attrs = op.get_input_names(), op.get_attr_names()
+        except (RuntimeError, ValueError):
+            continue  # An op that Paddle wrote by hand declares neither.
+        lacking = [*operands[op.num_operands() :], *(a for a in attrs if not op.has_attr(a))]
+        if lacking:
+            raise _Fault(f"the op {name} lacks its {lacking[0]}")

@@ -7,6 +7,8 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Any, Iterator
 
+from ..static.runtime import base
+
 _PIR_FLAGS = ["FLAGS_enable_pir_api", "FLAGS_enable_pir_in_executor"]
 # The mode is global, and Predictors often run one to a thread.
 _mode_lock = threading.RLock()
@@ -14,9 +16,7 @@ _mode_lock = threading.RLock()
 
 def internal(name: str) -> Any:
     """A module of `paddle.base`, which older versions call `paddle.fluid`."""
-    import paddle
-
-    return import_module(f"paddle.{'base' if hasattr(paddle, 'base') else 'fluid'}.{name}")
+    return import_module(f"{base().__name__}.{name}")
 
 
 def reads_json() -> bool:
@@ -35,9 +35,14 @@ def static_mode(*, pir: bool) -> Iterator[None]:
     framework = internal("framework")
     with _mode_lock, ExitStack() as stack:
         # enable_static would discard the tracer, and with it no_grad, AMP and the chosen device.
+        for_new_threads = framework._dygraph_tracer_
         tracerless = framework._dygraph_guard(None)
+        stack.callback(setattr, framework, "_dygraph_tracer_", for_new_threads)
         tracerless.__enter__()
         stack.callback(tracerless.__exit__, None, None, None)  # 1.8 restores only on success.
+        if hasattr(framework, "global_var"):
+            # A thread that starts meanwhile copies this, and would stay in static mode for good.
+            framework._dygraph_tracer_ = for_new_threads
         if reads_json() and framework.in_pir_mode() != pir:
             stack.callback(paddle.set_flags, paddle.get_flags(_PIR_FLAGS))
             stack.enter_context(

@@ -38,12 +38,12 @@ def fetch_predictor(recorder: Recorder, predictor: Any, inputs: Any, grads: Grad
         dtypes = {name: tapped.dtype for name, tapped in before.items()}
         declared = [Tensor(name, "input", "feed", dtype=dtypes.get(name, "")) for name in names]
     feed = match_inputs(declared, inputs, recorder.note)
-    missing = [tensor.name for tensor in declared if tensor.name not in feed]
-    if export and (grads or missing):
-        need = "computes no gradients" if grads else "runs only with all of its inputs"
-        recorder.note(f"A Predictor {need}, so its exported files were run in its place.")
+    obstacle = export and _obstacle(export, feed, grads)
+    if export and obstacle:
+        recorder.note(f"A Predictor {obstacle}, so its exported files were run in its place.")
         export.fetch(recorder, feed, grads)
         return
+    missing = [tensor.name for tensor in declared if tensor.name not in feed]
     if missing:
         raise FeatscopeError(f"The Predictor also needs the inputs {', '.join(missing)}.")
     if export:
@@ -52,6 +52,14 @@ def fetch_predictor(recorder: Recorder, predictor: Any, inputs: Any, grads: Grad
     with unwatched(), _restoring(predictor, before):
         _set_inputs(predictor, given)
         perform(predictor, predictor.run, None, [Watched(recorder, export, names)])
+
+
+def _obstacle(export: Export, feed: Mapping[str, Any], grads: Grads) -> str | None:
+    if grads:
+        return "computes no gradients"
+    if len(feed) < len(export.inputs):
+        return "runs only with all of its inputs"
+    return "can crash on sizes that do not fit" if export.misfit(feed) else None
 
 
 def _tapped(value: Any, tensor: Tensor) -> Tapped:

@@ -1,4 +1,6 @@
-"""Failing where a Predictor would.
+"""Failing cleanly where Paddle's kernels would go on with nonsense.
+
+After a window that does not fit, a later kernel can corrupt the heap, so sizes are checked first.
 
 Given a negative size, Paddle 3's `expand` makes an empty tensor and raises nothing. A Predictor's
 oneDNN kernels then fail on that tensor, while the plain kernels that `fetch` runs go on. People
@@ -9,7 +11,9 @@ from __future__ import annotations
 
 from typing import Any, Mapping, cast
 
-from ..._analysis import check_call
+import numpy as np
+
+from ..._analysis import check_call, check_shapes
 from ..._model import Crash, Tapped, op_family
 from ..protocol import Grads
 from ..static.model import Isolated, Model, Run
@@ -19,6 +23,12 @@ _TAKE_A_SHAPE = ("expand", "tile", "reshape")
 
 def strict(model: Model) -> Model:
     return cast(Model, _StrictModel(model))
+
+
+def misfit(model: Model, feed: Mapping[str, Any]) -> str | None:
+    """Why the model cannot run on inputs of these shapes, found without a kernel."""
+    shapes = {name: tuple(np.shape(value)) for name, value in feed.items()}
+    return check_shapes(model.infer(shapes))
 
 
 class _Proxy:
@@ -31,10 +41,14 @@ class _Proxy:
 
 class _StrictModel(_Proxy):
     def isolate(self, feed: Mapping[str, Any], grads: Grads, scope: Any) -> _StrictIsolated:
-        return _StrictIsolated(self._inner.isolate(feed, grads, scope))
+        return _StrictIsolated(self._inner.isolate(feed, grads, scope), misfit(self._inner, feed))
 
 
 class _StrictIsolated(_Proxy):
+    def __init__(self, isolated: Isolated, problem: str | None) -> None:
+        super().__init__(isolated)
+        self._problem = problem
+
     def prepare(self, taps: tuple[str, ...]) -> _StrictRun:
         isolated: Isolated = self._inner
         shaped = {
@@ -46,18 +60,21 @@ class _StrictIsolated(_Proxy):
         }
         widened = shaped.union(taps)
         run = isolated.prepare(tuple(t.name for t in isolated.graph if t.name in widened))
-        return _StrictRun(run, isolated, shaped)
+        return _StrictRun(run, isolated, shaped, self._problem)
 
 
 class _StrictRun(_Proxy):
-    def __init__(self, run: Run, isolated: Isolated, shaped: set[str]) -> None:
+    def __init__(self, run: Run, isolated: Isolated, shaped: set[str], problem: str | None) -> None:
         super().__init__(run)
         self._isolated = isolated
         self._shaped = shaped
+        self._problem = problem
         self._tapped: list[tuple[str, Tapped]] = []
         self._crash: Crash | None = None
 
     def execute(self) -> None:
+        if self._problem:
+            raise ValueError(self._problem)
         self._inner.execute()
         self._tapped = list(self._inner.tapped())
         if any(name in self._shaped and _is_empty(tapped) for name, tapped in self._tapped):

@@ -11,24 +11,10 @@ from typing import BinaryIO, Iterator, NamedTuple, Sequence
 import numpy as np
 
 from ..._model import FeatscopeError, format_shape
+from ..fluid.tensors import DTYPES
 from .files import WEIGHTS, Files, identify
 from .runtime import internal
 
-#: By the number that Paddle's files give each dtype.
-DTYPES = {
-    0: "bool",
-    1: "int16",
-    2: "int32",
-    3: "int64",
-    4: "float16",
-    5: "float32",
-    6: "float64",
-    20: "uint8",
-    21: "int8",
-    22: "bfloat16",
-    23: "complex64",
-    24: "complex128",
-}
 _MAX_LOD_LEVELS = 8
 _MAX_DESCRIPTION = 256
 _WITHOUT_WEIGHTS = "featscope.shapes needs only the graph."
