@@ -245,6 +245,26 @@ def test_a_layer_selects_its_ops(kit):
     assert featscope.fetch(kit.main, X, model).names == names[1:]
 
 
+@pytest.mark.paddle(2, 3)
+def test_a_layer_does_not_take_its_neighbours_ops(kit):
+    nn = kit.paddle.nn
+
+    class Preactivated(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.fc = nn.Linear(3, 3, bias_attr=False)
+
+        def forward(self, x):
+            return self.fc(x * 2)
+
+    model = nn.Sequential(Preactivated(), Preactivated(), nn.Linear(3, 3), nn.Dropout())
+    model(kit.data("x", [None, 3]))
+    kit.start()
+    names = featscope.fetch(kit.main, X).names
+    for layer, expected in zip(model.children(), (names[1:3], names[3:5], names[5:7])):
+        assert featscope.fetch(kit.main, X, layer).names == expected
+
+
 @pytest.mark.paddle(2)
 def test_a_learning_rate_schedule_reaches_the_copy_with_probes(trains_the_same):
     def train(kit):

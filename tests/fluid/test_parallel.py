@@ -10,9 +10,9 @@ pytestmark = pytest.mark.paddle(1)
 X = random(5, 3)
 
 
-def network(kit, decay=None):
+def network(kit, decay=None, norm=True):
     hidden = kit.relu(kit.fc(kit.data("x", [None, 3]), 4, "fc"))
-    loss = kit.ops.mean(kit.fc(kit.dropout(kit.nn.batch_norm(hidden)), 1))
+    loss = kit.ops.mean(kit.fc(kit.dropout(kit.nn.batch_norm(hidden) if norm else hidden), 1))
     penalty = decay and kit.fluid.regularizer.L2Decay(decay)
     kit.optimizer.Adam(0.1, regularization=penalty).minimize(loss)
     kit.start()
@@ -61,7 +61,8 @@ def test_a_sparse_gradient_is_the_sum_over_devices(trains_the_same):
 @pytest.mark.parametrize("option", ["fuse_all_optimizer_ops", "reduce_strategy"])
 def test_a_graph_that_owns_the_optimizers_state_is_never_copied(trains_the_same, option):
     def train(kit):
-        _, loss = network(kit, decay=0.5)
+        # Under Reduce the CPU places race for batch norm's statistics, with no watch too.
+        _, loss = network(kit, decay=0.5, norm=False)
         reduce = kit.fluid.BuildStrategy.ReduceStrategy.Reduce
         program = kit.parallel(loss, **{option: reduce if option == "reduce_strategy" else True})
         return [kit.run({"x": X}, loss, program=program)[0] for _ in range(4)]

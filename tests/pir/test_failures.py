@@ -62,29 +62,29 @@ def test_an_op_that_no_rule_knows(paddle, start):
 def test_a_bad_shape_in_a_loop(paddle, start):
     counts = paddle.static.data("counts", [None], "int32")
     zero = paddle.zeros([1], "int64")
-    array = paddle.tensor.array_write(paddle.ones([1, 2]), zero)
+    array = paddle.tensor.array_write(paddle.ones([3, 2]), zero)
 
     def body(i, total):
         target = paddle.concat([paddle.gather(counts, i), paddle.full([1], 2, "int32")])
-        return i + 1, total + paddle.expand(paddle.tensor.array_read(array, zero), target).sum()
+        return i + 1, total + paddle.tensor.array_read(array, zero).reshape(target).sum()
 
     state = [paddle.zeros([1], "int32"), paddle.zeros([1])]
     paddle.static.nn.while_loop(lambda i, _: i < 3, body, state)
-    rec = fail(start(), {"counts": np.array([3, 1, -2], "int32")})
-    assert (rec.failure.op, rec.failure.iteration) == ("expand", 2)
+    rec = fail(start(), {"counts": np.array([3, -1, -2], "int32")})
+    assert (rec.failure.op, rec.failure.iteration) == ("reshape", 2)
     assert "input counts" in rec.failure.message
-    assert [each.shape for each in rec["expand_0"].last.iterations] == [(3, 2), (1, 2)]
+    assert [each.shape for each in rec["reshape_0"].last.iterations] == [(3, 2), (3, 2)]
 
 
 def test_a_failure_in_the_backward_pass(paddle, start):
-    x, given = paddle.static.data("x", [None, 3]), paddle.static.data("given", [None, None])
+    x, given = paddle.static.data("x", [None, None]), paddle.static.data("given", [None, None])
     x.stop_gradient = False
     line = next_line()
-    product = paddle.matmul(x, paddle.ones([3, 4]))
-    paddle.static.gradients(product, [x], [given])
-    failure = fail(start(), {"x": X, "given": np.ones((2, 5), "float32")}).failure
-    assert (failure.op, failure.source) == ("matmul_grad", line)
-    assert (2, 5) in failure.shapes
+    solved = paddle.linalg.solve(paddle.eye(2), x)
+    paddle.static.gradients(solved, [x], [given])
+    failure = fail(start(), {"x": X, "given": np.ones((5, 3), "float32")}).failure
+    assert (failure.op, failure.source) == ("solve_grad", line)
+    assert (5, 3) in failure.shapes
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,9 @@ X = np.array([[1, -2], [3, 0.5]], "float32")
 
 def repeat(paddle, count, body, state):
     start = [paddle.zeros([1], "int64"), state]
-    return paddle.static.nn.while_loop(lambda i, _: i < count, lambda i, s: (i + 1, body(s)), start)[1]
+    return paddle.static.nn.while_loop(
+        lambda i, _: i < count, lambda i, s: (i + 1, body(s)), start
+    )[1]
 
 
 def passes(snapshot):

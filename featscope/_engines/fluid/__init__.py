@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .framework import fluid
+from ..static.runtime import base
 from .model import FluidModel
 from .readers import install
 
@@ -12,7 +12,7 @@ __all__ = ["install", "open", "program_of"]
 
 
 def program_of(target: Any) -> Any | None:
-    api = fluid()
+    api = base()
     if isinstance(target, getattr(api, "ParallelExecutor", ())):
         target = target._compiled_program
     if isinstance(target, api.compiler.CompiledProgram):

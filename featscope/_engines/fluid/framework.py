@@ -1,4 +1,4 @@
-"""Paddle's Fluid interface, which is `paddle.fluid` on 1.8 and `paddle.base` later."""
+"""Making and telling apart Fluid programs, on every version that has them."""
 
 from __future__ import annotations
 
@@ -6,15 +6,9 @@ import copy
 import ctypes
 import sys
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
 from typing import Any, Iterator
 
-
-@lru_cache(maxsize=None)
-def fluid() -> Any:
-    import paddle
-
-    return getattr(paddle, "base", None) or paddle.fluid
+from ..static.runtime import base
 
 
 @contextmanager
@@ -22,7 +16,7 @@ def fluid_mode() -> Iterator[None]:
     """Let Fluid programs be built and run, whatever mode the user is in."""
     with ExitStack() as stack:
         # First, because OldIrGuard would otherwise replace the user's dygraph tracer.
-        stack.enter_context(fluid().framework._dygraph_guard(None))
+        stack.enter_context(base().framework._dygraph_guard(None))
         guard = getattr(sys.modules.get("paddle.pir_utils"), "OldIrGuard", None)
         if guard is not None:
             stack.enter_context(guard())
@@ -31,7 +25,7 @@ def fluid_mode() -> Iterator[None]:
 
 def program_around(desc: Any, like: Any = None) -> Any:
     """A Program for `desc`, with the seed, scheduler and options of `like`."""
-    framework = fluid().framework
+    framework = base().framework
     program = framework.Program() if like is None else copy.copy(like)
     program.desc = desc
     program.current_block_idx = 0
@@ -62,22 +56,3 @@ def inner_scopes(scope: Any) -> list[Any]:
     for child in children:
         never_free(child)  # Paddle 1.8 hands them over as Python's own, and still uses them.
     return children[::-1]
-
-
-class RandomState:
-    """The state of Paddle's generators now. Paddle 1.8 has none: its ops seed themselves."""
-
-    def __init__(self) -> None:
-        core = fluid().core
-        generators = [core.default_cpu_generator()] if hasattr(core, "Generator") else []
-        if generators and core.is_compiled_with_cuda():
-            generators += map(core.default_cuda_generator, range(core.get_cuda_device_count()))
-        self._states = [(generator, generator.get_state()) for generator in generators]
-
-    @property
-    def exists(self) -> bool:
-        return bool(self._states)
-
-    def restore(self) -> None:
-        for generator, state in self._states:
-            generator.set_state(state)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any, Mapping, Sequence
 
 from ..._model import Shape
-from .folding import Integers
-from .framework import fluid
+from ..static.runtime import base
+from ..static.sizes import common_shape
+from .folding import Sizes
 from .listing import Op
 from .outline import Outline, Site
 
@@ -19,7 +20,7 @@ def infer_shapes(outline: Outline, given: Mapping[str, Sequence[int | None]]) ->
 
     An op that Paddle rejects, and all that follows it or an empty tensor, is left out.
     """
-    desc = fluid().core.ProgramDesc(outline.listing.desc)
+    desc = base().core.ProgramDesc(outline.listing.desc)
     shapes: dict[str, Shape] = {}
     for site in outline.sites.values():
         if site.kind in ("input", "parameter"):
@@ -27,7 +28,7 @@ def infer_shapes(outline: Outline, given: Mapping[str, Sequence[int | None]]) ->
             if site.name in given:
                 _set_shape(desc.block(0), site, shapes[site.name])
 
-    integers = Integers()
+    sizes = Sizes()
     for op, sites in outline.made_by.items():
         if sites[0].kind in ("input", "gradient"):
             continue
@@ -40,26 +41,26 @@ def infer_shapes(outline: Outline, given: Mapping[str, Sequence[int | None]]) ->
             for site in sites:
                 options = [shapes.get(source.name) for source in site.sources]
                 if all(map(_is_sound, options)):
-                    shapes[site.name] = _agreed([shape or () for shape in options])
+                    shapes[site.name] = common_shape(options) or (None,) * len(options[0] or ())
                     _set_shape(block, site, shapes[site.name])
-                integers.forget(site.variable.name)
+                sizes.forget(site.variable.name)
             continue
         known = {name: shapes[site.name] for name, site in operands.items()}
-        if op.body is None and not _infer(op, block, integers):
+        if op.body is None and not _infer(op, block, sizes):
             continue
         whole = all(None not in shape for shape in known.values())
         signed = whole and op.type.startswith(_WINDOWS) and _has_plain_window(op)
         for site in sites:
-            sizes = block.find_var_recursive(site.variable.name.encode()).shape()
-            shapes[site.name] = tuple(size if size >= 0 or signed else None for size in sizes)
-        integers.follow(op, known, in_loop=sites[0].in_loop)
+            found = block.find_var_recursive(site.variable.name.encode()).shape()
+            shapes[site.name] = tuple(size if size >= 0 or signed else None for size in found)
+        sizes.follow(op, known, sites[0])
     return shapes
 
 
-def _infer(op: Op, block: Any, integers: Integers) -> bool:
+def _infer(op: Op, block: Any, sizes: Sizes) -> bool:
     desc = block.op(op.index)
     try:
-        integers.inline(op, desc)
+        sizes.inline(op, desc)
         desc.check_attrs()
         desc.infer_shape(block)
     except Exception:  # Paddle's refusals come as any of a dozen types.
@@ -74,12 +75,6 @@ def _has_plain_window(op: Op) -> bool:
 def _is_sound(shape: Shape | None) -> bool:
     """Inference divides by sizes, and a zero would kill the process."""
     return shape is not None and all(size is None or size > 0 for size in shape)
-
-
-def _agreed(shapes: Sequence[Shape]) -> Shape:
-    if len({len(shape) for shape in shapes}) > 1:
-        return (None,) * len(shapes[0])
-    return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes))
 
 
 def _set_shape(block: Any, site: Site, shape: Shape) -> None:

@@ -6,30 +6,33 @@ import weakref
 from typing import Any, Collection
 
 from ..._analysis import check_shapes
-from ..._model import Crash, FeatscopeError, Graph
+from ..._model import Crash, Graph
+from ..static import reasons
 from ..static.model import Call
+from ..static.objective import Objective
+from ..static.runtime import base, stored
 from .describing import with_shapes
 from .feeds import Feed, describe
-from .framework import fluid, program_around
-from .listing import FEEDS, FETCHES, READER, Listing, Op
+from .framework import program_around
+from .listing import Listing, Op
 from .outline import Outline
 from .plan import Plan
 from .runs import Subject, TappedRun
-from .sandbox import Sandbox, find_tensor
+from .sandbox import Sandbox
 from .targets import Target
 
 
 class Isolated:
     def __init__(
-        self, outline: Outline, graph: Graph, feed: Feed, scope: Any, loss: str | None
+        self, outline: Outline, graph: Graph, feed: Feed, scope: Any, objective: Objective | None
     ) -> None:
-        """`loss` is what the outline's backward pass starts from, if that is to be run."""
+        """`objective` is what the outline's backward pass starts from, if that is to be run."""
         self.graph = graph
         self._outline = outline
         self._feed = feed
-        self._scope = scope or fluid().global_scope()
+        self._scope = scope or base().global_scope()
         cut = _unreached(outline, feed)
-        unwanted = _unwanted(outline.listing, cut, keep_backward=loss is not None)
+        unwanted = _unwanted(outline.listing, cut, keep_backward=objective is not None)
         self._dropped = frozenset(op.index for op in (*cut, *unwanted))
         self.skipped = dict(outline.skipped)
         for top, reason in (*unwanted.items(), *cut.items()):
@@ -39,8 +42,8 @@ class Isolated:
         self.skipped.update(
             (s.name, "it was not fed") for s in outline.inputs if s.name not in feed
         )
-        if loss in self.skipped:
-            raise FeatscopeError(f"Cannot differentiate {loss}: {self.skipped[loss]}.")
+        if objective and objective.name in self.skipped:
+            raise objective.refusal(self.skipped[objective.name])
         self._check_parameters()
 
     def _check_parameters(self) -> None:
@@ -48,11 +51,8 @@ class Isolated:
         kept = (op for op in listing.blocks[0] if op.index not in self._dropped)
         for op in (inner for top in kept for inner in listing.within(top)):
             for name, site in self._outline.operands.get(op, {}).items():
-                if site.kind == "parameter" and find_tensor(self._scope, name) is None:
-                    raise FeatscopeError(
-                        f'The parameter "{name}" has no value in the scope. Run the startup '
-                        "program or load the weights first, and fetch inside the same scope_guard."
-                    )
+                if site.kind == "parameter" and stored(self._scope, name) is None:
+                    raise reasons.no_value(name)
 
     def prepare(self, taps: tuple[str, ...]) -> TappedRun:
         outline = self._outline
@@ -97,19 +97,17 @@ def _unreached(outline: Outline, fed: Collection[str]) -> dict[Op, str]:
     """The top-level ops that cannot run, each with the reason."""
     listing = outline.listing
     lacking = {
-        site.name: f'it needs the input "{site.name}", which was not given'
-        for site in outline.inputs
-        if site.name not in fed
+        site.name: reasons.needs_input(site.name) for site in outline.inputs if site.name not in fed
     }
     cut = {}
     for top in listing.blocks[0]:
         ops = list(listing.within(top))
-        reasons = [lacking[name] for op in ops for _, name in op.inputs if name in lacking]
+        causes = [lacking[name] for op in ops for _, name in op.inputs if name in lacking]
         outside = [op for op in ops if op.reaches_outside and op.is_forward]
-        reasons += (f"it needs the op {op.type}, which fetch may not run" for op in outside)
-        if reasons:
-            cut[top] = reasons[0]
-            lacking.update((name, reasons[0]) for name in listing.written_by(top))
+        causes += (reasons.needs_outside(op.type) for op in outside)
+        if causes:
+            cut[top] = causes[0]
+            lacking.update((name, causes[0]) for name in listing.written_by(top))
     return cut
 
 
@@ -120,14 +118,10 @@ def _unwanted(listing: Listing, cut: Collection[Op], *, keep_backward: bool) -> 
     for op in reversed(listing.blocks[0]):
         if op in cut:
             continue
-        variables = (listing.variable(name) for _, name in op.inputs + op.outputs)
-        is_plumbing = op.type in (*FEEDS, *FETCHES) or any(
-            variable and variable.type == READER for variable in variables
-        )
         is_needed = op.is_backward and (
             keep_backward or not needed.isdisjoint(listing.written_by(op))
         )
-        if is_plumbing or op.reaches_outside or not (op.is_forward or is_needed):
+        if listing.is_plumbing(op) or op.reaches_outside or not (op.is_forward or is_needed):
             unwanted[op] = "fetch runs the backward pass only with grads=True"
         else:
             needed.update(name for inner in listing.within(op) for _, name in inner.inputs)

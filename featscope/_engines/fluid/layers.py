@@ -2,60 +2,76 @@
 
 from __future__ import annotations
 
-from typing import Any
+import dis
+from functools import partial
+from itertools import groupby
+from typing import Any, Iterator
 
 from ..sources import Frame
 from .listing import Op
 from .outline import Outline
 
+_CONTAINERS = ("LayerList", "LayerDict", "ParameterList")
+
 
 def names_in_layer(layer: Any, outline: Outline) -> list[str]:
     """The tensors of every call of a layer, found from the ops that use its parameters."""
-    depths = _depths(layer)
+    layers = list(_inside(layer, 0))
+    depths = {p.name: n for each, n in layers for p in each._parameters.values() if p is not None}
+    lines = {line for each, _ in layers for line in _lines_of_forward(each)}
     ops = [op for op in outline.listing.walk() if op.is_forward and op in outline.made_by]
-    owned = [[name for _, name in op.inputs if name in depths] for op in ops]
-    inside: set[int] = set()
-    for index, op in enumerate(ops):
-        call = _call_of(op, depths[owned[index][0]]) if owned[index] else None
-        if call is None or index in inside:
-            continue
-        inside.add(index)
-        for step in (-1, 1):
-            near = index + step
-            while 0 <= near < len(ops) and _continues(ops[near], call, depths, outline):
-                inside.add(near)
-                near += step
-    return [site.name for index in sorted(inside) for site in outline.made_by[ops[index]]]
+
+    def parameters(op: Op) -> list[str]:
+        operands = outline.operands.get(op, {})
+        return [name for name, site in operands.items() if site.kind == "parameter"]
+
+    def may_be_of(op: Op, callers: list[Frame]) -> bool:
+        start = len(op.frames) - len(callers)
+        forwards = [index for index in _forwards(op) if index < start]
+        return (
+            op.frames[start:] == callers
+            and forwards[-1:] == [start - 1]
+            and all(op.frames[index][:2] in lines for index in forwards)
+            and all(name in depths for name in parameters(op))
+        )
+
+    stacks = (_callers(op, depths[n]) for op in ops for n in parameters(op) if n in depths)
+    chosen: set[Op] = set()
+    for callers in map(list, set(filter(None, stacks))):
+        for fits, run in groupby(ops, partial(may_be_of, callers=callers)):
+            for call in _split(list(run)) if fits else ():
+                chosen.update(call if any(map(parameters, call)) else ())
+    return [site.name for op in ops if op in chosen for site in outline.made_by[op]]
 
 
-def _depths(layer: Any, depth: int = 0) -> dict[str, int]:
-    """For each of the layer's parameters, how many calls down it is used."""
-    depths = {each.name: depth for each in layer._parameters.values() if each is not None}
-    for sublayer in filter(None, layer._sub_layers.values()):
-        is_container = type(sublayer).__name__ in ("LayerList", "LayerDict", "ParameterList")
-        depths.update(_depths(sublayer, depth + (not is_container)))
-    return depths
+def _inside(layer: Any, depth: int) -> Iterator[tuple[Any, int]]:
+    """A layer and its sublayers, each with how many calls down it runs."""
+    yield layer, depth
+    is_called = type(layer).__name__ not in _CONTAINERS
+    for sublayer in layer._sub_layers.values():
+        if sublayer is not None:
+            yield from _inside(sublayer, depth + is_called)
 
 
-def _call_of(op: Op, depth: int) -> tuple[list[Frame], str] | None:
-    """The stack that led to the layer's `forward`, and the file that this is in."""
-    forwards = [index for index, frame in enumerate(op.frames) if _is_forward(op, index)]
-    if depth >= len(forwards):
-        return None
-    return op.frames[forwards[depth] + 1 :], op.frames[forwards[depth]].file
+def _lines_of_forward(layer: Any) -> Iterator[tuple[str, int]]:
+    code = getattr(type(layer).forward, "__code__", None)
+    if code is not None:
+        last = max(line or 0 for _, line in dis.findlinestarts(code))
+        yield from ((code.co_filename, line) for line in range(code.co_firstlineno, last + 1))
 
 
-def _is_forward(op: Op, index: int) -> bool:
-    return index + 1 < len(op.frames) and "self.forward(" in op.frames[index + 1].code
+def _forwards(op: Op) -> list[int]:
+    """The positions of the frames that are a Layer's `forward`, innermost first."""
+    return [index for index, caller in enumerate(op.frames[1:]) if "self.forward(" in caller.code]
 
 
-def _continues(
-    op: Op, call: tuple[list[Frame], str], depths: dict[str, int], outline: Outline
-) -> bool:
-    """Whether an op is of the same call. Neighbours in a Sequential have the same stack."""
-    callers, file = call
-    start = len(op.frames) - len(callers)
-    if start < 1 or op.frames[start:] != callers or op.frames[start - 1].file != file:
-        return False
-    operands = outline.operands.get(op, {})
-    return all(name in depths for name, site in operands.items() if site.kind == "parameter")
+def _callers(op: Op, depth: int) -> tuple[Frame, ...] | None:
+    forwards = _forwards(op)
+    return tuple(op.frames[forwards[depth] + 1 :]) if depth < len(forwards) else None
+
+
+def _split(ops: list[Op]) -> Iterator[list[Op]]:
+    """Neighbours in a Sequential have the same callers. The next begins as the first did."""
+    starts = [n for n, op in enumerate(ops) if (op.type, op.frames) == (ops[0].type, ops[0].frames)]
+    for start, end in zip(starts, [*starts[1:], len(ops)]):
+        yield ops[start:end]

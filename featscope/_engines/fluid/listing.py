@@ -9,7 +9,7 @@ from typing import Any, Iterator, NamedTuple
 
 from ..._model import Shape
 from ..sources import Frame, locate, parse_stack
-from .framework import fluid
+from ..static.runtime import base
 from .tensors import dtype_name
 
 DENSE, SPARSE, READER = 7, 8, 15
@@ -125,7 +125,7 @@ class Listing:
     """The ops and variables of a program. It reads a copy, so the user's edits cannot reach it."""
 
     def __init__(self, desc: Any) -> None:
-        self.desc = fluid().core.ProgramDesc(desc)
+        self.desc = base().core.ProgramDesc(desc)
         blocks = [self.desc.block(index) for index in range(self.desc.num_blocks())]
         self.blocks = [[_read_op(b, index) for index in range(b.op_size())] for b in blocks]
         self.variables = [{v.name(): _read_variable(v, b.id) for v in b.all_vars()} for b in blocks]
@@ -141,6 +141,11 @@ class Listing:
     def is_dense(self, name: str, block: int = 0) -> bool:
         variable = self.variable(name, block)
         return variable is not None and variable.type == DENSE
+
+    def is_plumbing(self, op: Op) -> bool:
+        """Whether an op only carries data in or out: a feed, a fetch or a reader's op."""
+        variables = (self.variable(name) for _, name in op.inputs + op.outputs)
+        return op.type in (*FEEDS, *FETCHES) or any(v and v.type == READER for v in variables)
 
     def walk(self, block: int = 0) -> Iterator[Op]:
         """Every op of a block and of the blocks inside it."""
@@ -169,7 +174,7 @@ def side_slots(op_type: str) -> frozenset[str]:
 @lru_cache(maxsize=None)
 def _slots(op_type: str) -> tuple[dict[str, int], frozenset[str]]:
     """Each slot's position in the op's signature, and its intermediate outputs."""
-    protos = fluid().framework.OpProtoHolder.instance().op_proto_map
+    protos = base().framework.OpProtoHolder.instance().op_proto_map
     proto = protos.get(op_type) or protos.get(op_type[: -len("_grad")])
     if proto is None:
         return {"X": 0, "Input": 0, "Out": 0}, frozenset()

@@ -5,17 +5,19 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, Mapping, Sequence
 
-from ..._model import FeatscopeError, Graph, closest
+from ..._model import GRAD, Graph
 from ..protocol import Grads
 from ..static.model import Call, Run
+from ..static.objective import objective_of
+from ..static.runtime import base
 from .describing import graph_of, with_shapes
 from .feeds import first_of
-from .framework import fingerprint, fluid, op_counts
-from .gradients import check_column, differentiate, find_loss
+from .framework import fingerprint, op_counts
+from .gradients import differentiate
 from .isolation import Isolated
 from .layers import names_in_layer
 from .listing import FETCHES, Listing
-from .outline import Outline, Site
+from .outline import Outline
 from .plan import Plan
 from .readers import queue_of
 from .results import flatten
@@ -49,6 +51,14 @@ class FluidModel:
     def graph(self) -> Graph:
         return graph_of(self._outline)
 
+    @property
+    def loss(self) -> str | None:
+        sites = reversed(self._outline.sites.values())
+        return next((site.name for site in sites if site.op and site.op.is_loss), None)
+
+    def lasts(self, name: str) -> bool:
+        return self._outline.sites[name].lasts
+
     def _read_version(self) -> Any:
         desc = self._program.desc
         # Paddle 1.8 keeps no hash, and making one is slow.
@@ -62,7 +72,7 @@ class FluidModel:
     def names_of(self, item: Any) -> Sequence[str]:
         if hasattr(item, "_sub_layers"):
             return names_in_layer(item, self._outline)
-        if not isinstance(item, fluid().framework.Variable) or not self._is_kin(item):
+        if not isinstance(item, base().framework.Variable) or not self._is_kin(item):
             return ()
         sites = self._outline.writes.get(item.name, ())
         names = [site.name for site in sites if site.name != item.name]
@@ -98,9 +108,9 @@ class FluidModel:
         reason = self._why_untapped(call, given, fetches)
         if reason:
             return PlainRun(call, self._whole, dict.fromkeys(taps, reason))
-        if isinstance(given, fluid().compiler.CompiledProgram):
+        if isinstance(given, base().compiler.CompiledProgram):
             try:
-                scope = call.arguments.get("scope") or fluid().global_scope()
+                scope = call.arguments.get("scope") or base().global_scope()
                 given._compile(scope, call.executor.place)
             except Exception as error:
                 return RefusedRun(call, self._whole, error)
@@ -147,30 +157,14 @@ class FluidModel:
         return plan
 
     def isolate(self, feed: Mapping[str, Any], grads: Grads, scope: Any) -> Isolated:
-        outline = self._outline
-        if grads is False:
-            return Isolated(outline, self.graph, feed, scope, None)
-        if grads is True:
-            site, index = find_loss(outline), None
-            if site.op and site.op.is_loss and f"{site.name}@GRAD" in outline.sites:
-                return Isolated(outline, self.graph, feed, scope, site.name)
-        else:
-            site, index = self._site_of(grads[0]), grads[1]
-            check_column(site, index)
-        listing = differentiate(self._program, outline, site, index)
-        outline = Outline(listing, [each.name for each in outline.inputs])
-        return Isolated(outline, graph_of(outline), feed, scope, site.name)
-
-    def _site_of(self, key: Any) -> Site:
-        sites = self._outline.sites
-        names = [key] if isinstance(key, str) else self.names_of(key)
-        if not names or names[-1] not in sites:
-            name = key if isinstance(key, str) else getattr(key, "name", type(key).__name__)
-            raise FeatscopeError(
-                f'grads=(key, index) names "{name}", which is no tensor of this program.'
-                f"{closest(name, self._outline.writes)}"
-            )
-        return sites[names[-1]]
+        outline, graph = self._outline, self.graph
+        objective = objective_of(self, grads) if grads else None
+        has_own = grads is True and f"{self.loss}{GRAD}" in graph
+        if objective and not has_own:
+            listing = differentiate(self._program, outline, objective)
+            outline = Outline(listing, [each.name for each in outline.inputs])
+            graph = graph_of(outline)
+        return Isolated(outline, graph, feed, scope, objective)
 
     def infer(self, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
         return with_shapes(self.graph, self._outline, shapes)

@@ -6,7 +6,7 @@ from typing import Collection
 
 import numpy as np
 
-from .framework import fluid
+from ..static.runtime import base
 from .listing import FETCHES, SPARSE
 from .outline import Outline, Site
 from .passes import Passes
@@ -109,7 +109,7 @@ class Plan:
         self.runnable = target.stand_in(self._edit.apply())
         if target.devices > 1:
             for device, scope in enumerate(self.runnable._executor.local_scopes()):
-                scope.var(_DEVICE).get_tensor().set(np.array([device]), fluid().CPUPlace())
+                scope.var(_DEVICE).get_tensor().set(np.array([device]), base().CPUPlace())
         if target.is_compiled:
             left = variables_in(self.runnable)
             for name in [name for name, variable in self.fetches.items() if variable not in left]:

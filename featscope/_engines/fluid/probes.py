@@ -5,7 +5,8 @@ from __future__ import annotations
 import weakref
 from typing import Any, Callable, Mapping, Sequence
 
-from .framework import fluid, never_free
+from ..static.runtime import base
+from .framework import never_free
 from .listing import DENSE, Listing, Variable
 
 #: Called with one tensor for each variable, or None where it holds nothing. True stops the run.
@@ -16,7 +17,7 @@ class Edit:
     """Additions to a program and removals from it, by the positions that its ops had before."""
 
     def __init__(self, listing: Listing) -> None:
-        self._desc = fluid().core.ProgramDesc(listing.desc)
+        self._desc = base().core.ProgramDesc(listing.desc)
         self._added: dict[tuple[int, int], list[Callable[[Any], None]]] = {}
         self._removed: set[tuple[int, int]] = set()
         #: Paddle never lets go of a callback, so it gets weak references. Keep these to keep them.
@@ -35,15 +36,15 @@ class Edit:
     def declare(self, name: str, like: Variable, block: int = 0, kind: int = DENSE) -> Any:
         original = self._desc.block(like.block).find_var(like.name.encode())
         variable = self._desc.block(block).var(name.encode())
-        variable.set_type(fluid().core.VarDesc.VarType(kind))
+        variable.set_type(base().core.VarDesc.VarType(kind))
         variable.set_dtype(original.dtype())
         variable.set_shape([-1 if size is None else size for size in like.shape or ()])
         return variable
 
     def declare_persistable_integer(self, name: str) -> None:
         variable = self._desc.block(0).var(name.encode())
-        variable.set_type(fluid().core.VarDesc.VarType(DENSE))
-        variable.set_dtype(fluid().core.VarDesc.VarType.INT64)
+        variable.set_type(base().core.VarDesc.VarType(DENSE))
+        variable.set_dtype(base().core.VarDesc.VarType.INT64)
         variable.set_shape([1])
         variable.set_persistable(True)
 
@@ -81,7 +82,7 @@ class Edit:
 
         # Paddle drops its reference after Python has shut down, when freeing would crash.
         never_free(callback)
-        number = fluid().core._append_python_callable_object_and_return_id(callback)
+        number = base().core._append_python_callable_object_and_return_id(callback)
         self.insert(
             block,
             after,

@@ -9,8 +9,8 @@ from typing import Any, Callable, Sequence
 
 from ..._model import Operand
 from ..patching import Patches
+from ..static.runtime import base
 from .feeds import describe
-from .framework import fluid
 from .listing import Op
 from .outline import Site
 
@@ -23,7 +23,7 @@ _pushed: dict[int, tuple[Any, deque[tuple[Operand, ...]]]] = {}
 
 def install(patches: Patches) -> None:
     _pushed.clear()
-    core = fluid().core
+    core = base().core
     for name in dir(core):
         if name.endswith("BlockingQueue") and hasattr(getattr(core, name), "push"):
             patches.wrap(getattr(core, name), "push", _noting)

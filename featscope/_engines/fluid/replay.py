@@ -8,8 +8,8 @@ from typing import Any, Mapping, NamedTuple
 
 from ..._model import Crash, Graph, OpCall, Operand, Tapped
 from ..sources import is_users, parse_stack
+from ..static.runtime import RandomState
 from .feeds import Feed, describe, first_of
-from .framework import RandomState
 from .listing import Op
 from .outline import Outline
 from .passes import across_devices

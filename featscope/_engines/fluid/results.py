@@ -8,7 +8,7 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 
-from .framework import fluid
+from ..static.runtime import base
 from .tensors import lod_of, tensor_of
 
 
@@ -18,7 +18,7 @@ def flatten(executor: Any, fetch_list: Any) -> tuple[list[Any], bool]:
         return [], False
     if hasattr(executor, "_check_fetch_list"):
         fetch_list = executor._check_fetch_list(fetch_list)
-    elif isinstance(fetch_list, (str, fluid().framework.Variable)):
+    elif isinstance(fetch_list, (str, base().framework.Variable)):
         fetch_list = [fetch_list]
     elif not isinstance(fetch_list, (list, tuple)):
         raise TypeError(type(fetch_list))
@@ -28,14 +28,14 @@ def flatten(executor: Any, fetch_list: Any) -> tuple[list[Any], bool]:
 
 @lru_cache(maxsize=None)
 def to_numpy() -> Callable[[Any], Any]:
-    as_numpy = fluid().executor.as_numpy
+    as_numpy = base().executor.as_numpy
     copies_on_request = "copy" in inspect.signature(as_numpy).parameters
     return partial(as_numpy, copy=True) if copies_on_request else as_numpy
 
 
 def merge(parts: Sequence[Any]) -> Any:
     """Join the devices' tensors, or their tensor arrays, as `return_merged=True` does."""
-    core = fluid().core
+    core = base().core
     if not isinstance(parts[0], core.LoDTensor):
         return [merge(items) for items in zip(*parts)]
     filled = [part for part in parts if part._is_initialized() and 0 not in part.shape()]

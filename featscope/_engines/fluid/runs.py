@@ -10,15 +10,16 @@ import numpy as np
 
 from ..._model import Crash, Graph, StepFacts, Tapped
 from ..static.model import Call
+from ..static.reasons import NOT_RUN
+from ..static.runtime import RandomState, base, in_order, stored
 from .feeds import Feed, copy_feed, describe, first_of, split_feed
-from .framework import RandomState, fluid, inner_scopes
+from .framework import inner_scopes
 from .inference import infer_shapes
 from .outline import Site
 from .passes import across_devices
 from .plan import Plan
 from .replay import Evidence, diagnose
 from .results import merge, to_numpy
-from .sandbox import find_tensor
 from .targets import Target
 from .tensors import hollow, tapped_of, tensor_of
 
@@ -45,8 +46,8 @@ class PlainRun:
         self._call = call
         self._subject = subject
         self._feed = copy_feed(call.arguments.get("feed"))
-        self._scope = call.arguments.get("scope") or fluid().global_scope()
-        self._random = RandomState()
+        self._scope = call.arguments.get("scope") or base().global_scope()
+        self._random = RandomState(call.executor.place)
         queue = subject.queue
         self._queued = None if queue is None else (queue.size(), queue.capacity())
 
@@ -105,7 +106,7 @@ class TappedRun(PlainRun):
 
     def _read_parameters(self) -> dict[str, Tapped | None]:
         return {
-            name: tapped_of(find_tensor(self._scope, site.variable.name), copy=not site.lasts)
+            name: tapped_of(stored(self._scope, site.variable.name), copy=not site.lasts)
             for name, site in self._plan.sites.items()
             if site.kind == "parameter"
         }
@@ -126,7 +127,8 @@ class TappedRun(PlainRun):
             plan.runnable._executor.drop_local_exe_scopes()
         elif call.arguments.get("use_program_cache"):
             _cached_by.setdefault(call.executor, set()).add(plan.runnable)
-        results = call.run(**changes)
+        with in_order():
+            results = call.run(**changes)
         self._fetched = dict(zip(names + extra, results))
 
         own = results[: len(names)]
@@ -195,7 +197,7 @@ class TappedRun(PlainRun):
             return []
         parts = []
         for scope in plan.runnable._executor.local_scopes():
-            found = (tapped_of(find_tensor(inner, name)) for inner in inner_scopes(scope))
+            found = (tapped_of(stored(inner, name)) for inner in inner_scopes(scope))
             parts.append(next((part for part in found if part is not None), None))
         return parts
 
@@ -203,8 +205,6 @@ class TappedRun(PlainRun):
 def _why_absent(site: Site) -> str:
     if site.kind == "parameter":
         return "it has no value in the scope: the startup program has not run"
-    if site.in_loop:
-        return "its loop made no pass, or its branch was not taken"
     if site.block:
-        return "its branch was not taken"
+        return NOT_RUN
     return "it was empty or its op left it unwritten, and Paddle gives no shape for it"

@@ -5,14 +5,9 @@ from __future__ import annotations
 from typing import Any, Collection
 
 from ..static.model import Call
-from .framework import RandomState, fluid, fluid_mode
+from ..static.runtime import base, random_state_kept, stored
+from .framework import fluid_mode
 from .listing import DENSE, Listing
-
-
-def find_tensor(scope: Any, name: str) -> Any | None:
-    variable = scope.find_var(name)
-    tensor = None if variable is None else variable.get_tensor()
-    return tensor if tensor is not None and tensor._is_initialized() else None
 
 
 class Sandbox:
@@ -22,20 +17,20 @@ class Sandbox:
         kept = [op for op in listing.blocks[0] if op.index not in dropped]
         ops = [inner for op in kept for inner in listing.within(op)]
         written = {name for op in ops for _, name in op.outputs}
-        self._root = fluid().core.Scope()
-        self.place = fluid().CPUPlace()
+        self._root = base().core.Scope()
+        self.place = base().CPUPlace()
         for name in dict.fromkeys(name for op in ops for _, name in op.inputs):
             variable = listing.variable(name)
             is_state = variable is not None and variable.persistable and variable.type == DENSE
-            tensor = find_tensor(source, name) if is_state else None
+            tensor = stored(source, name) if is_state else None
             if tensor is not None:
                 place = tensor._place()
                 own = tensor._copy(place) if name in written else tensor
                 self._root.var(name).get_tensor()._share_data_with(own)
                 if place.is_gpu_place():
-                    self.place = fluid().CUDAPlace(place.gpu_device_id())
-        with fluid().unique_name.guard():
-            self._executor = fluid().Executor(self.place)
+                    self.place = base().CUDAPlace(place.gpu_device_id())
+        with base().unique_name.guard():
+            self._executor = base().Executor(self.place)
 
     def call(self, program: Any, feed: Any) -> Call:
         arguments = {"program": program, "feed": dict(feed), "scope": self._root}
@@ -49,9 +44,5 @@ class Sandbox:
 
 
 def _run_without_trace(executor: Any, **arguments: Any) -> Any:
-    random = RandomState()
-    try:
-        with fluid_mode():
-            return executor.run(**arguments)
-    finally:
-        random.restore()
+    with random_state_kept(executor.place), fluid_mode():
+        return executor.run(**arguments)

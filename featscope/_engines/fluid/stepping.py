@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import time
 import warnings
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
-from typing import Any, Iterator
+from typing import Any
 
 from ..._analysis import check_call
 from ..._model import OpCall, Operand, Tapped
+from ..static.replaying import MAX_SECONDS, operand_of
+from ..static.runtime import RandomState, in_order, random_state_kept
 from .feeds import Feed
-from .framework import RandomState, fluid, program_around
-from .listing import FEEDS, FETCHES, LOOPS, READER, Argument, Op
+from .framework import program_around
+from .listing import LOOPS, Argument, Op
 from .outline import Outline, Site
 from .passes import Passes
 from .probes import Edit
@@ -20,8 +22,6 @@ from .sandbox import Sandbox
 from .targets import Target
 from .tensors import tapped_of
 
-_MAX_SECONDS = 60
-_SMALL = 64
 _BACKWARD_LOOPS = tuple(f"{loop}_grad" for loop in LOOPS)
 
 
@@ -33,7 +33,7 @@ class Stepper:
         self._outline = target.outline
         self._listing = target.outline.listing
         self._batch = batch
-        self._deadline = time.monotonic() + _MAX_SECONDS
+        self._deadline = time.monotonic() + MAX_SECONDS
         self._passes: dict[Site, Passes] = {}
         #: The ops that have begun and not ended, outermost first.
         self._open: list[tuple[Op, OpCall]] = []
@@ -50,15 +50,13 @@ class Stepper:
         edit = self._instrument()
         program = program_around(edit.apply())
         sandbox = Sandbox(self._listing, scope, self._target.dropped)
-        now = RandomState()
-        random.restore()
+        fed = {n: v for n, v in self._batch.items() if n in self._listing.variables[0]}
         try:
-            with _in_order(), warnings.catch_warnings(), suppress(Exception):
+            with random_state_kept(sandbox.place, random), in_order(), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                fed = {n: v for n, v in self._batch.items() if n in self._listing.variables[0]}
-                sandbox.call(program, fed).run()
+                with suppress(Exception):
+                    sandbox.call(program, fed).run()
         finally:
-            now.restore()
             sandbox.close()
         return self._open[-1][1] if self._open else None
 
@@ -89,9 +87,7 @@ class Stepper:
         for op in listing.blocks[0]:
             if op.index not in left_out:
                 ended = ended or any(inner.reaches_outside for inner in listing.within(op))
-            variables = (listing.variable(name) for _, name in op.inputs + op.outputs)
-            uses_reader = any(variable and variable.type == READER for variable in variables)
-            if ended or uses_reader or op.type in (*FEEDS, *FETCHES):
+            if ended or listing.is_plumbing(op):
                 left_out.add(op.index)
         return left_out
 
@@ -127,7 +123,7 @@ class Stepper:
         for (slot, name), tensor in zip(arguments, tensors):
             site, value = sites.get(name), tapped_of(tensor)
             if value is not None:
-                operands.append(_operand(site.name if site else name, slot, value))
+                operands.append(operand_of(site.name if site else name, value, slot))
             elif site is not None and site.kind == "input" and name not in self._batch:
                 self.lacks_input = True
         call = describe_op(op, self._outline, tuple(operands), self._iteration())
@@ -164,23 +160,3 @@ def describe_op(
     return OpCall(
         op.type, inputs, op.attrs, outputs, source, code, op.path, iteration, op.is_backward
     )
-
-
-def _operand(name: str, slot: str, value: Tapped) -> Operand:
-    data = value.data
-    is_telling = data is not None and (data.size <= _SMALL or data.dtype.kind in "iu")
-    return Operand(name, value.shape, value.dtype, slot, data.copy() if is_telling else None)
-
-
-@contextmanager
-def _in_order() -> Iterator[None]:
-    """The executor of Paddle 2 and 3 would run a loop's ops, and the probes, out of order."""
-    flags, name = fluid().core.globals(), "FLAGS_new_executor_sequential_run"
-    if name not in flags:
-        yield
-        return
-    before, flags[name] = flags[name], True
-    try:
-        yield
-    finally:
-        flags[name] = before

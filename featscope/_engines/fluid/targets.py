@@ -7,7 +7,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from ..static.model import Call
-from .framework import fluid, op_counts, program_around
+from ..static.runtime import base
+from .framework import op_counts, program_around
 from .listing import Listing
 from .outline import Outline
 
@@ -27,12 +28,12 @@ class Target:
 
     @property
     def is_compiled(self) -> bool:
-        return isinstance(self.runnable, fluid().compiler.CompiledProgram)
+        return isinstance(self.runnable, base().compiler.CompiledProgram)
 
     @property
     def is_parallel(self) -> bool:
         """Whether a ParallelExecutor runs it, as one does every CompiledProgram on Paddle 1.8."""
-        return self.is_compiled and hasattr(fluid().Executor, "_run_parallel")
+        return self.is_compiled and hasattr(base().Executor, "_run_parallel")
 
     @property
     def devices(self) -> int:
@@ -79,7 +80,7 @@ class Target:
             # `_compile` would print that it ignores the scope.
             copy._scope, copy._place, copy._compiled = original._scope, original._place, True
             copy._executor = copy._compile_data_parallel(
-                original._places, isinstance(original._place, fluid().CUDAPlace)
+                original._places, isinstance(original._place, base().CUDAPlace)
             )
         else:
             copy._compile(original._scope, original._place)
@@ -107,9 +108,9 @@ def variables_in(compiled: Any) -> frozenset[str]:
     if len(compiled._places) == 1:
         return frozenset()
     # With no backward pass, the nodes move to a hidden graph for each device. On one they stay.
-    graph = fluid().core.Graph(compiled._graph.origin_program_desc())
+    graph = base().core.Graph(compiled._graph.origin_program_desc())
     single = type(compiled)(graph, build_strategy=compiled._build_strategy)
-    return variables_in(single._compile(fluid().core.Scope(), compiled._place))
+    return variables_in(single._compile(base().core.Scope(), compiled._place))
 
 
 def _op_types(desc: Any) -> list[str]:

@@ -8,10 +8,10 @@ from typing import Any, Sequence
 import numpy as np
 
 from ..._model import Lod, Tapped
-from .framework import fluid
+from ..static.runtime import base
 
 # The numbers of VarType are part of the file format, while its names differ by version.
-_DTYPES = {
+DTYPES = {
     0: "bool",
     1: "int16",
     2: "int32",
@@ -29,7 +29,7 @@ _DTYPES = {
 
 def dtype_name(dtype: Any) -> str:
     """The name of a VarType, or "" if NumPy cannot hold it."""
-    return _DTYPES.get(int(dtype), "")
+    return DTYPES.get(int(dtype), "")
 
 
 class _Memory:
@@ -40,7 +40,7 @@ class _Memory:
         if hasattr(tensor, "_ptr"):
             address = tensor._ptr()
         else:
-            address = tensor._mutable_data(fluid().CPUPlace(), tensor._dtype())
+            address = tensor._mutable_data(base().CPUPlace(), tensor._dtype())
         self.__array_interface__ = {
             "version": 3,
             "shape": shape,
@@ -81,12 +81,12 @@ def hollow(shape: tuple[int, ...], dtype: str, lod: Lod | None = None) -> Tapped
 
 
 def tensor_of(array: np.ndarray, lod: Sequence[Sequence[int]] | None = None) -> Any:
-    tensor = fluid().core.LoDTensor()
-    tensor.set(array, fluid().CPUPlace())
+    tensor = base().core.LoDTensor()
+    tensor.set(array, base().CPUPlace())
     if lod:
         tensor.set_lod([[0, *accumulate(lengths)] for lengths in lod])
     return tensor
 
 
 def is_tensor(value: Any) -> bool:
-    return isinstance(value, fluid().core.LoDTensor)
+    return isinstance(value, base().core.LoDTensor)

@@ -57,24 +57,3 @@ def copy_of(data: Any, place: Any) -> Any:
     tensor = core.DenseTensor()
     tensor.set(data, place)
     return tensor
-
-
-def stored(scope: Any, name: str) -> Any | None:
-    """The tensor of a parameter, if it has been given a value."""
-    variable = scope.find_var(name)
-    tensor = None if variable is None else variable.get_tensor()
-    return tensor if tensor is not None and tensor._is_initialized() else None
-
-
-class RandomState:
-    """The state of the generators that ops on a place draw from."""
-
-    def __init__(self, place: Any) -> None:
-        self._generators = [core.default_cpu_generator()]
-        if isinstance(place, core.CUDAPlace):
-            self._generators.append(core.default_cuda_generator(place.get_device_id()))
-        self._states = [generator.get_state() for generator in self._generators]
-
-    def restore(self) -> None:
-        for generator, state in zip(self._generators, self._states):
-            generator.set_state(state)

@@ -72,9 +72,7 @@ def _repeats(node: Node, call: LayerCall) -> bool:
 
 
 def _levels(node: Node) -> Iterator[tuple[Hashable, str, Frame | None]]:
-    outermost = node
-    while outermost.block.owner is not None:
-        outermost = outermost.block.owner
+    *_, outermost = node.nesting()
     labels = [label for label in outermost.attrs.get("struct_name", "").split("/") if label]
     frames = node.frames
     entries = [

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..._model import GRAD, Graph, Kind, Tensor
-from .batches import batch_axis
+from ..static.batch_axes import batch_axis
 from .gradients import Backward
 from .listing import PLUMBING, Block, Key, Listing, Node
 from .roles import assign_roles, is_optimizer_op
@@ -23,7 +23,7 @@ _SIDE_OUTLETS = frozenset(
     ("xshape", "reserve_space", "reserve", "inner_cache", "dropout_state_out")
 )
 _WRITES_SCOPE = ("builtin.set_parameter", "builtin.shadow_output", "pd_op.load_combine")
-_NOT_A_TENSOR = "It is a tensor array or a sparse tensor. Select the tensors that go into it."
+_NOT_A_TENSOR = "it is a tensor array or a sparse tensor: select the tensors that go into it"
 
 
 class Site(NamedTuple):
@@ -228,6 +228,7 @@ class Description:
         value = self.listing.values[key]
         shape, dtype = declared(value)
         source, code = node.location
+        sources = [(self.tensors[each].shape, self.tensors[each].batch_axis) for each in inputs]
         self.names[key] = name
         self.sites[name] = Site(key, block)
         if self.listing.storage(key) != key:
@@ -241,7 +242,7 @@ class Description:
             dtype,
             source,
             code,
-            batch_axis=batch_axis(op, attrs, shape, [self.tensors[each] for each in inputs]),
+            batch_axis=batch_axis(op, attrs, shape, sources),
             in_loop=block.in_loop,
             attrs=attrs,
         )

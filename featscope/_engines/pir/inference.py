@@ -11,11 +11,11 @@ from paddle import pir
 from paddle.base import core
 
 from ..._model import Graph, Shape
+from ..static.sizes import common_shape, evaluate, plain
 from .building import editing
 from .description import Description
 from .listing import DATA_SLOTS, PLUMBING, Block, Key, Node
 from .signatures import argument_order
-from .sizes import evaluate
 from .tensors import declared
 
 # Paddle's inference gives up on a size that an interpolation gets as a tensor.
@@ -65,7 +65,7 @@ class _Inference:
                 for inner in node.blocks:
                     self.run(inner)
                 for key, *ends in zip(node.results, *(inner.yielded for inner in node.blocks)):
-                    self._shapes[key or 0] = _common([self.shape(end) for end in ends])
+                    self._shapes[key or 0] = common_shape([self.shape(end) for end in ends])
             elif node.type.startswith("pd_op.") and node.variable is None and node.name != "fetch":
                 self._op(node)
 
@@ -77,7 +77,7 @@ class _Inference:
         while True:
             self._shapes.update(zip(body.args, shapes))
             self.run(body)
-            ends = [_common([s, self.shape(key)]) for s, key in zip(shapes, body.yielded[1:])]
+            ends = [common_shape([s, self.shape(key)]) for s, key in zip(shapes, body.yielded[1:])]
             if ends == shapes:
                 break
             shapes = ends
@@ -142,13 +142,14 @@ class _Inference:
         return [value for value, key in zip(op.results(), node.results) if key is not None]
 
     def _computed(self, key: Key | None) -> Any | None:
-        arrays = [self._numbers.get(item) for item in self._listing.flat(key)]
-        known = [array for array in arrays if array is not None]
-        if not known or len(known) < len(arrays):
+        values = self._listing.values
+        known = [
+            plain(self._numbers.get(item), declared(values[item])[1])
+            for item in self._listing.flat(key)
+        ]
+        if not known or None in known:
             return None
-        if self._listing.values[key or 0].is_combine():
-            return [array.item() for array in known]
-        return known[0].tolist()
+        return np.hstack(known).tolist() if values[key or 0].is_combine() else known[0]
 
     def _constant(self, key: Key, setting: Any) -> Any:
         """Paddle reads the value of an operand that one of these two ops makes."""
@@ -177,10 +178,3 @@ def _elements(value: Any) -> list[Any]:
     if not value.is_combine():
         return [value]
     return [item for user in value.all_used_ops() for item in user.results()]
-
-
-def _common(shapes: list[Shape | None]) -> Shape | None:
-    known = [shape for shape in shapes if shape is not None]
-    if len(known) < len(shapes) or len({len(shape) for shape in known}) != 1:
-        return None
-    return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*known))

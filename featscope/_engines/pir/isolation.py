@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any, Iterable, Mapping
 from paddle import pir
 from paddle.base import framework
 
-from ..._model import GRAD, Crash, FeatscopeError, Graph, StepFacts, Tapped
+from ..._model import GRAD, Crash, Graph, StepFacts, Tapped
 from ..protocol import Grads
+from ..static import reasons
 from ..static.model import Run
-from .building import Launcher, RandomState, copy_of, editing, private_scope, stored
+from ..static.objective import objective_of
+from ..static.runtime import in_order, random_state_kept, stored
+from .building import Launcher, copy_of, editing, private_scope
 from .description import Description, gradient_of
-from .differentiation import differentiate, target_of
+from .differentiation import differentiate
 from .listing import Key, Node, ops_of
 from .replay import reaches_outside, replay
 from .taps import Taps
@@ -33,25 +36,23 @@ class IsolatedProgram:
         for node, reason in blocked.items():
             names = [name for inner in node.walk() for name in _names(whole, inner)]
             self.skipped.update(dict.fromkeys(names, reason))
-        target = target_of(model, grads, self.skipped) if grads else None
+        objective = objective_of(model, grads) if grads else None
+        if objective and objective.name in self.skipped:
+            raise objective.refusal(self.skipped[objective.name])
         program, mapping = _forward_copy(whole, blocked)
         values = {
             name: mapping.look_up(whole.listing.values[whole.sites[name].key])
             for name in whole.tensors
             if name not in self.skipped
         }
-        if target is not None:
-            index = grads[1] if isinstance(grads, tuple) else None
-            differentiate(program, values[target], target, index)
+        if objective:
+            differentiate(program, values[objective.name], objective)
         self.description = Description(program)
         self.graph = Graph(whole.tensors.values())
         self._take_names(values)
         for name, tensor in self.description.tensors.items():
             if tensor.kind == "parameter" and stored(scope, name) is None:
-                raise FeatscopeError(
-                    f'The parameter "{name}" has no value yet. Run the startup program, or load '
-                    "the weights, in this scope first. featscope.shapes needs neither."
-                )
+                raise reasons.no_value(name)
 
     def _take_names(self, values: dict[str, Any]) -> None:
         """Cutting ops away renumbers the rest, so go back to the whole program's names."""
@@ -66,7 +67,7 @@ class IsolatedProgram:
         description.sites = {ours[n]: site for n, site in description.sites.items() if n in ours}
         description.names = {key: ours[n] for key, n in description.names.items() if n in ours}
         for name in values.keys() - description.sites.keys():
-            self.skipped[name] = "Only ops that the given inputs do not reach use it."
+            self.skipped[name] = "only ops that the given inputs do not reach use it"
 
     def prepare(self, taps: tuple[str, ...]) -> Run:
         return _IsolatedRun(self, tuple(name for name in taps if name not in self.skipped))
@@ -85,7 +86,6 @@ class _IsolatedRun:
 
     def execute(self) -> None:
         isolated, place = self._isolated, self._place
-        random = RandomState(place)
         feed = {}
         with editing(self._clone), private_scope() as scope:
             for node in isolated.description.listing.nodes:
@@ -95,14 +95,12 @@ class _IsolatedRun:
                 elif name and stored(isolated.scope, name) is not None:
                     copy = copy_of(stored(isolated.scope, name), place)
                     scope.var(name).get_tensor()._share_data_with(copy)
-            try:
+            with random_state_kept(place), in_order():
                 launcher = Launcher(self._clone, place, scope)
                 self._taps.bind(scope)
                 self._taps.reset()
                 launcher.run(feed)
                 self._tapped = list(self._taps.read(self.skipped))
-            finally:
-                random.restore()
 
     def tapped(self) -> Iterable[tuple[str, Tapped]]:
         return self._tapped
@@ -129,13 +127,13 @@ def _blocked(description: Description, feed: Mapping[str, Any]) -> dict[Node, st
     for node in listing.top.nodes:
         reason = next((lacking[key] for key in listing.reads(node) if key in lacking), None)
         if description.roles[node] != "forward":
-            reason = "It depends on the program's backward pass, which fetch does not run."
+            reason = "it needs the program's backward pass, which fetch does not run"
             lacking.update((key, reason) for key in node.results if key is not None)
             continue
         if node.is_input and node.variable not in feed:
-            reason = f'It needs the input "{node.variable}", which was not given.'
+            reason = reasons.needs_input(node.variable or "")
         elif any(map(reaches_outside, node.walk())):
-            reason = f"It needs {node.name}, which acts outside this process."
+            reason = reasons.needs_outside(node.name)
         if reason is not None:
             blocked[node] = reason
             changed = (*node.results, *listing.writes(node))

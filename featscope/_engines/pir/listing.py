@@ -112,6 +112,13 @@ class Node:
     def operand(self, slot: str) -> Key | None:
         return self.operands[self.slots.index(slot)] if slot in self.slots else None
 
+    def nesting(self) -> Iterator[Node]:
+        """Itself, and the loops and branches around it."""
+        node: Node | None = self
+        while node is not None:
+            yield node
+            node = node.block.owner
+
     def walk(self) -> Iterator[Node]:
         yield self
         for block in self.blocks:

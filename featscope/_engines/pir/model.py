@@ -59,6 +59,20 @@ class PirModel:
         #: Whether a replay needs the random state from before the run.
         self.draws = any(w in node.name for node in description.listing.nodes for w in _RANDOM)
 
+    @property
+    def loss(self) -> str | None:
+        description = self.description
+        for key in description.backward.losses:
+            # Mixed precision differentiates a scaled loss, which is not the user's.
+            while key is not None and key not in description.names:
+                key = next(iter(description.listing.producers[key].operands), None)
+            if key is not None:
+                return description.names[key]
+        return None
+
+    def lasts(self, name: str) -> bool:
+        return self.description.sites[name].block.owner is None
+
     def is_current(self) -> bool:
         return not self._outdated and self._program.num_ops() == self._size
 

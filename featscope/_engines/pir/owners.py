@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import gc
+import re
 import weakref
 from functools import wraps
 from typing import Any, Callable, Iterator
 
 import paddle
 
+from ..._model import Shape
 from ..patching import Patches
 from .listing import Key
 
+_USUAL_NAME = re.compile(r"\.[wb]_\d+$")
 _built: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
 
@@ -38,31 +41,33 @@ def children(layer: Any) -> Iterator[tuple[str, Any]]:
 
 
 def descendants(layer: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every layer inside, by path, the nearer ones first."""
-    seen = {id(layer)}
-    level = [(prefix, layer)]
-    while level:
-        level = [
-            (f"{path}.{name}" if path else name, child)
-            for path, parent in level
-            for name, child in children(parent)
-            if id(child) not in seen
-        ]
-        seen.update(id(child) for _, child in level)
-        yield from level
+    """Every layer inside, once, under the first path that leads to it."""
+    seen = set()
+    waiting = [(prefix, layer)]
+    while waiting:
+        path, each = waiting.pop()
+        if id(each) not in seen:
+            seen.add(id(each))
+            if each is not layer:
+                yield path, each
+            waiting += [(join(path, name), child) for name, child in children(each)][::-1]
+
+
+def join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
 
 
 class Owners:
     """Every live Layer, with its share of one program's parameters."""
 
-    def __init__(self, parameters: dict[Key, str]) -> None:
-        """`parameters` names the parameter Values of the user's own program."""
+    def __init__(self, parameters: dict[Key, str], shapes: dict[str, Shape | None]) -> None:
+        """`parameters` names the parameter Values of the user's own program; `shapes` is by name."""
         kinds = set(_subclasses(paddle.nn.Layer))
         self.layers = [
             item for item in gc.get_objects() if type(item) in kinds and "_full_name" in vars(item)
         ]
         self._parameters = parameters
-        self._names = set(parameters.values())
+        self._shapes = shapes
         self._own: dict[int, dict[str, str]] = {}
         self._all: dict[int, frozenset[str]] = {}
         self._parents = {id(child): layer for layer in self.layers for _, child in children(layer)}
@@ -92,6 +97,15 @@ class Owners:
         held = (value for each in inside for _, value in _held(each))
         return sum(isinstance(v, paddle.pir.Value) and v.hash() in self._parameters for v in held)
 
+    def may_have_built(self, layer: Any, used: set[str]) -> bool:
+        """Whether it may be what used these parameters. A few namesakes prove nothing, since
+        every model's first weight has the same name."""
+        model = self.top(layer)
+        if self.certainty(model):
+            return True
+        usual = set(filter(_USUAL_NAME.search, self._shapes))
+        return used <= self.within(layer) if model is layer else usual <= self.within(model)
+
     def _find(self, layer: Any) -> Iterator[tuple[str, str]]:
         # Reading the name of a Value whose program is gone kills the process. So go by its
         # address, and for a cloned program by the name that Paddle would have given it.
@@ -101,13 +115,13 @@ class Owners:
             usual = f"{layer._full_name}.{letter}_{counts[letter]}"
             counts[letter] += 1
             if not isinstance(value, paddle.pir.Value):
-                guesses = [getattr(value, "name", None)]
+                guesses = [value.name] if self._shapes.get(value.name) == tuple(value.shape) else []
             else:
                 chosen = ("_bias_attr",) if letter == "b" else ("_weight_attr", "_param_attr")
                 named = [getattr(vars(layer).get(each), "name", None) for each in chosen]
                 guesses = [self._parameters.get(value.hash()), usual]
                 guesses += named if attribute in ("weight", "bias") else []
-            name = next((guess for guess in guesses if guess in self._names), None)
+            name = next((guess for guess in guesses if guess in self._shapes), None)
             if name is not None:
                 yield name, attribute
 

@@ -1,26 +1,21 @@
 """Giving tensors the paths of their layers, such as `layer1.0.conv1`.
 
 A program stores only the classes of its layers. Attribute names come from matching its calls with
-the live Layers, and where there are none, as in an exported model, the path is made of classes.
+the live Layers. Where there are none, as in an exported model, the path is made of classes.
 """
 
 from __future__ import annotations
 
-import re
 import weakref
 from collections import Counter
 from dataclasses import replace
-from typing import Any, List, Tuple
-
-import paddle
+from typing import Any
 
 from .calls import LayerCall, read_calls
 from .description import Description
 from .listing import Key
-from .owners import Owners, children, descendants
-
-_Candidates = List[Tuple[str, Any]]
-_CALLED = re.compile(r"\bself\.([\w.\[\]'\"]+)\(")
+from .matching import by_parameters, match_children, match_roots
+from .owners import Owners, children, descendants, join
 
 
 class Paths:
@@ -30,11 +25,14 @@ class Paths:
         self._description = description
         self._tensors: dict[int, tuple[weakref.ref[Any], list[str]]] = {}
         self._turns: Counter[str] = Counter()
-        self._prefixes: dict[int, str] = {}
-        self._first_parts: set[str] = set()
+        #: By the id of a layer. The first model's sublayers have bare paths, as in dygraph.
+        self._paths: dict[int, str] = {}
+        #: The layers that an unmatched call may have been of, whose turns are now unknown.
+        self._miscounted: set[int] = set()
         roots = read_calls(description).children
         if roots:
-            self._name_roots(roots, Owners(parameters))
+            shapes = {n: t.shape for n, t in description.tensors.items() if t.kind == "parameter"}
+            self._name_roots(roots, Owners(parameters, shapes))
 
     def tensors_of(self, layer: Any) -> list[str]:
         """The tensors that a Layer made, with its output last."""
@@ -42,152 +40,117 @@ class Paths:
         return names if reference is not None and reference() is layer else []
 
     def _name_roots(self, roots: list[LayerCall], owners: Owners) -> None:
-        layers = {call: _owner(call, owners) for call in roots if call.parameters}
-        tops = {id(top): top for top in map(owners.top, layers.values()) if top is not None}
-        known = [pair for top in tops.values() for pair in descendants(top)]
-        loose = [("", layer) for layer in owners.layers if owners.top(layer) is layer]
-        for call in roots:
-            if not call.parameters:
-                found = _pick(call, roots, known, owners) or _pick(call, [], loose, owners)
-                layers[call] = found[1] if found else None
-        # Paddle numbers these calls across the whole process, so count them afresh.
-        counts: Counter[str] = Counter()
-        only_model = sum(bool(call.children) for call in roots) == 1
+        layers = match_roots(roots, owners)
+        known = [layer for layer in layers.values() if layer is not None]
+        # A model that is not called as a whole: any other outermost call may be of its parts.
+        opened = [owners.top(layer) for layer in known if owners.top(layer) is not layer]
+        is_only_model = sum(bool(call.children) for call in roots) == 1
+        counts: Counter[str] = Counter()  # Paddle's own count runs across the whole process.
         for call in roots:
             layer = layers[call]
             kind = call.class_and_turn[0] if layer is None else type(layer).__name__
             label = f"{kind}_{counts[kind]}" if counts[kind] else kind
             counts[kind] += 1
-            if layer is None:
-                path = "" if only_model and call.children else label
-            else:
-                path = self._root_path(layer, owners.top(layer), label)
-            self._name(call, layer, path, owners)
+            if layer is not None:
+                self._adopt(owners.top(layer), label if owners.top(layer) is layer else None)
+                self._name(call, layer, owners)
+            elif not sum(self._doubt(call, model) for model in opened):
+                self._name_by_class(call, "" if is_only_model and call.children else label)
 
-    def _root_path(self, layer: Any, top: Any, label: str) -> str:
-        if id(top) not in self._prefixes:
-            parts = {name for name, _ in children(top)}
-            bare = bool(parts) and parts.isdisjoint(self._first_parts)
-            self._first_parts |= parts
-            self._prefixes[id(top)] = "" if bare else label if top is layer else type(top).__name__
-        prefix = self._prefixes[id(top)]
-        return next((path for path, each in descendants(top, prefix) if each is layer), prefix)
+    def _adopt(self, model: Any, label: str | None) -> None:
+        if id(model) in self._paths:
+            return
+        taken = {path.partition(".")[0] for path in self._paths.values()}
+        parts = {name for name, _ in children(model)}
+        prefix = "" if parts and parts.isdisjoint(taken) else label or type(model).__name__
+        while prefix and prefix in taken:
+            prefix += "_"
+        for path, layer in ((prefix, model), *descendants(model, prefix)):
+            self._paths.setdefault(id(layer), path)
 
-    def _name(self, call: LayerCall, layer: Any, path: str, owners: Owners) -> None:
-        description = self._description
-        names = [name for node in call.nodes for name in description.outputs(node)]
-        for name in (*names, *call.parameters):
-            description.tensors[name] = replace(description.tensors[name], path=path)
-        for child in call.children:
-            if layer is None:
-                if child.label:
-                    self._name(child, None, _join(path, child.label), owners)
+    def _doubt(self, call: LayerCall, parent: Any) -> bool:
+        """Note the layers that an unmatched call may be of, and say whether there are any."""
+        suspects = [layer for _, layer in descendants(parent) if call.may_be(layer)]
+        for suspect in suspects:
+            self._miscounted.add(id(suspect))
+            self._miscounted.update(id(layer) for _, layer in descendants(suspect))
+        return bool(suspects)
+
+    def _name(self, call: LayerCall, layer: Any, owners: Owners) -> None:
+        path = self._paths[id(layer)]
+        names = self._place(call, path)
+        self._name_all(match_children(call, layer, owners), layer, owners)
+        outputs = self._outputs(call, names)
+        # Parameters tell a layer from all others, so no unmatched call can have been of it.
+        if id(layer) not in self._miscounted or owners.within(layer):
+            self._alias_output(outputs, path)
+        for name, attribute in owners.own(layer).items():
+            if name in self._description.tensors:
+                self._alias(name, join(path, attribute))
+        made = self._tensors.setdefault(id(layer), (weakref.ref(layer), []))[1]
+        made += [*(name for name in names if name != outputs[-1]), outputs[-1]]
+
+    def _name_all(self, layers: dict[LayerCall, Any], parent: Any, owners: Owners) -> None:
+        for call, layer in layers.items():
+            if id(layer) in self._paths:
+                self._name(call, layer, owners)
                 continue
-            found = _sublayer(child, call.children, layer, owners)
-            if found is not None:
-                self._name(child, found[1], _join(path, found[0]), owners)
-        output = self._output(call)
-        if path:
-            self._turns[path] += 1
-            self._alias(output, path if self._turns[path] == 1 else f"{path}#{self._turns[path]}")
-        if layer is not None:
-            for name, attribute in owners.own(layer).items():
-                if name in description.tensors:
-                    self._alias(name, _join(path, attribute))
-            made = self._tensors.setdefault(id(layer), (weakref.ref(layer), []))[1]
-            made += [*(name for name in names if name != output), output]
+            self._doubt(call, parent)
+            # Such as a slice of a Sequential, whose layers are the parent's all the same.
+            inside = {child: by_parameters(child, parent, owners) for child in call.children}
+            self._name_all(inside, parent, owners)
 
-    def _output(self, call: LayerCall) -> str:
-        """Of the last op's results, the first that is used afterwards."""
+    def _name_by_class(self, call: LayerCall, path: str) -> None:
+        names = self._place(call, path)
+        for child in call.children:
+            if child.label:
+                self._name_by_class(child, join(path, child.label))
+        self._alias_output(self._outputs(call, names), path)
+
+    def _place(self, call: LayerCall, path: str) -> list[str]:
+        """Put a call's tensors inside a layer, and return their names."""
+        tensors = self._description.tensors
+        names = [name for node in call.nodes for name in self._description.outputs(node)]
+        for name in (*names, *call.parameters):
+            tensors[name] = replace(tensors[name], path=path)
+        return names
+
+    def _outputs(self, call: LayerCall, names: list[str]) -> list[str]:
+        """What a call may have returned: the tensors used after it, or else its last."""
         description = self._description
-        names = description.outputs(call.nodes[-1])
-        for name in names:
-            users = description.listing.users.get(description.sites[name].key, ())
-            if any(description.roles[user] == "forward" for user in users):
-                return name
-        return names[-1] if "cross_entropy" in call.nodes[-1].name else names[0]
+        listing, inside = description.listing, set(call.nodes)
+
+        def is_used_later(key: Key | None) -> bool:
+            return any(
+                is_used_later(user.results[0])
+                if user.type == "builtin.combine"
+                else description.roles[user] == "forward" and inside.isdisjoint(user.nesting())
+                for user in listing.users.get(key or 0, ())
+            )
+
+        used = [name for name in names if is_used_later(description.sites[name].key)]
+        last = description.outputs(call.nodes[-1])
+        if not used:
+            return last[-1:] if "cross_entropy" in call.nodes[-1].name else last[:1]
+        # A tensor may be used later by way of a hook, and not be the result that follows from it.
+        return used if len(used) > 1 or not self._leads_to(used[0], last[0]) else [*used, last[0]]
+
+    def _leads_to(self, source: str, name: str) -> bool:
+        tensors = self._description.tensors
+        reached = {source}
+        for tensor in tensors.values():
+            if not reached.isdisjoint(tensor.inputs):
+                reached.add(tensor.name)
+        return name != source and name in reached
+
+    def _alias_output(self, outputs: list[str], path: str) -> None:
+        """Of a call with several outputs, the order in which it returned them is not known."""
+        self._turns[path] += 1
+        if path and len(outputs) == 1:
+            turn = self._turns[path]
+            self._alias(outputs[0], path if turn == 1 else f"{path}#{turn}")
 
     def _alias(self, name: str, alias: str) -> None:
         tensors = self._description.tensors
         if alias not in tensors and alias not in tensors[name].aliases:
             tensors[name] = replace(tensors[name], aliases=(*tensors[name].aliases, alias))
-
-
-def _join(path: str, name: str) -> str:
-    return f"{path}.{name}" if path else name
-
-
-def _owner(call: LayerCall, owners: Owners) -> Any | None:
-    """The Layer behind an outermost call, told by its parameters."""
-
-    def fit(layer: Any) -> tuple[int, int, int]:
-        held = owners.within(layer)
-        return len(held & call.parameters), owners.certainty(layer), -len(held)
-
-    candidates = [
-        layer
-        for layer in owners.layers
-        if call.may_be(layer) and not call.parameters.isdisjoint(owners.within(layer))
-    ]
-    return max(candidates, key=fit, default=None)
-
-
-def _sublayer(
-    call: LayerCall, siblings: list[LayerCall], parent: Any, owners: Owners
-) -> tuple[str, Any] | None:
-    direct = list(children(parent))
-    if type(parent).forward is paddle.nn.Sequential.forward:
-        if call.label:
-            direct, turn = [pair for pair in direct if call.may_be(pair[1])], call.class_and_turn[1]
-            return direct[turn] if turn < len(direct) else None
-        if len(direct) == len(siblings):
-            return direct[siblings.index(call)]
-    everything = list(descendants(parent))
-    # A LayerList is never called: its parent calls what it holds.
-    lists = [path for path, layer in everything if type(layer).forward is paddle.nn.Layer.forward]
-    near = [
-        (path, layer)
-        for path, layer in everything
-        if path not in lists and path.rpartition(".")[0] in ("", *lists)
-        if "." not in path or path.partition(".")[0] in lists
-    ]
-    return _pick(call, siblings, near, owners) or _pick(call, siblings, everything, owners)
-
-
-def _pick(
-    call: LayerCall, siblings: list[LayerCall], candidates: _Candidates, owners: Owners
-) -> tuple[str, Any] | None:
-    """The one candidate that fits a call's class, its parameters and the line that made it."""
-    candidates = [pair for pair in candidates if call.may_be(pair[1])]
-    if call.parameters:
-        owning = [pair for pair in candidates if call.parameters & owners.within(pair[1])]
-        candidates = owning or [pair for pair in candidates if not owners.within(pair[1])]
-    else:
-        candidates = [pair for pair in candidates if not owners.within(pair[1])]
-    by_path = dict(candidates)
-    written = [path for path in _called_in(call.site.code if call.site else "") if path in by_path]
-    if written:
-        candidates = [(path, by_path[path]) for path in written]
-    if len(candidates) == 1 and (written or call.label or call.parameters):
-        return candidates[0]
-    # Several calls in one line, or a loop over a list: they come in order.
-    kind = call.class_and_turn[0]
-    alike = [c for c in siblings if c.site == call.site and c.class_and_turn[0] == kind]
-    if call.label and call in alike and len(alike) == len(candidates):
-        return candidates[alike.index(call)]
-    return None
-
-
-def _called_in(code: str) -> list[str]:
-    """The attribute paths that a line calls, in the order in which the calls are made."""
-
-    def closing(found: re.Match[str]) -> tuple[int, int]:
-        depth = 0
-        for position in range(found.end() - 1, len(code)):
-            depth += {"(": 1, ")": -1}.get(code[position], 0)
-            if depth == 0:
-                return position, 0
-        return len(code), -found.start()
-
-    calls = sorted(_CALLED.finditer(code), key=closing)
-    return [re.sub(r"['\"\]]", "", found.group(1)).replace("[", ".") for found in calls]

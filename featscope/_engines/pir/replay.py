@@ -11,15 +11,14 @@ from paddle.base import core
 
 from ..._analysis import check_call
 from ..._model import Crash, Graph, OpCall, Operand, Tapped
-from .building import RandomState, copy_of, stored
+from ..static.replaying import MAX_SECONDS, operand_of
+from ..static.runtime import RandomState, random_state_kept, stored
+from .building import copy_of
 from .description import Description
 from .kernels import Kernels, TensorArray
 from .listing import Block, Key, Node
 from .tensors import declared, tapped_of
 
-#: After this long, the failure is reported without its op.
-_SECONDS = 60.0
-_SMALL = 64
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
 _OUTSIDE = ("save_combine", "load_combine", "py_func", "py_func_")
 
@@ -56,18 +55,13 @@ def replay(
     if unfed:
         bad = OpCall("feed", source=unfed[0].source, code=unfed[0].code)
         return Crash(text, graph, bad, {}, supplied, inputs)
-    now = RandomState(place)
     call = None
-    with Kernels(description.listing, place) as kernels:
+    with Kernels(description.listing, place) as kernels, random_state_kept(place, random):
         machine = _Machine(description, graph, kernels, fed, scope, place, error)
         try:
-            if random is not None:
-                random.restore()
             machine.run(description.listing.top)
         except _Stop as stop:
             call = stop.call
-        finally:
-            now.restore()
     return Crash(text, graph, call, dict(machine.computed()), supplied, inputs)
 
 
@@ -96,7 +90,7 @@ class _Machine:
         self._held: dict[Key, Any] = {}
         self._seen: dict[str, list[Tapped]] = {}
         self._passes: list[int] = []
-        self._deadline = time.monotonic() + _SECONDS
+        self._deadline = time.monotonic() + MAX_SECONDS
 
     def computed(self) -> Iterator[tuple[str, Tapped]]:
         for tensor in self._graph:
@@ -248,7 +242,7 @@ class _Machine:
             return None
         name = self._description.names.get(self._description.backward.original(key))
         tapped = tapped_of(tensor, declared(self._listing.values[key])[1])
-        return _operand(name or f"the argument {slot}", tapped, slot)
+        return operand_of(name or f"the argument {slot}", tapped, slot)
 
 
 def _has_value(item: Any) -> bool:
@@ -257,12 +251,6 @@ def _has_value(item: Any) -> bool:
 
 def _number(tensor: Any) -> int:
     return int(tapped_of(tensor, "int64").data.reshape(-1)[0])
-
-
-def _operand(name: str, tapped: Tapped, slot: str = "") -> Operand:
-    data = tapped.data
-    telling = data is not None and (data.size <= _SMALL or data.dtype.kind in "iu")
-    return Operand(name, tapped.shape, tapped.dtype, slot, data if telling else None)
 
 
 def _as_tensor(data: Any, dtype: str | None, place: Any) -> Any | None:
@@ -279,7 +267,7 @@ def _as_tensor(data: Any, dtype: str | None, place: Any) -> Any | None:
 
 def _supplied(name: str, data: Any, tensor: Any | None) -> Operand:
     if tensor is not None:
-        return _operand(name, tapped_of(tensor, str(getattr(data, "dtype", "float32"))))
+        return operand_of(name, tapped_of(tensor, str(getattr(data, "dtype", "float32"))))
     if isinstance(data, np.ndarray):
         return Operand(name, data.shape, data.dtype.name)
     return Operand(name, (), type(data).__name__)

@@ -13,14 +13,15 @@ from paddle.base import executor as executors
 
 from ..._model import Crash, StepFacts, Tapped
 from ..static.model import Call
-from .building import RandomState, editing
+from ..static.runtime import RandomState, in_order
+from .building import editing
 from .replay import replay
 from .taps import Taps
 
 if TYPE_CHECKING:
     from .model import PirModel
 
-_PLANNED = "The Executor runs a plan of several jobs, which cannot be tapped."
+_PLANNED = "the Executor runs a plan of several jobs, which cannot be tapped"
 
 
 class Plan:
@@ -78,7 +79,7 @@ class WatchedRun:
                 self._plan = plan = self._model.plan(self._names, request, cache)
             except Exception as error:
                 # Nothing has run. If the fault is the program's, Paddle now raises it again.
-                reason = f"The program could not be compiled with taps: {error}".splitlines()[0]
+                reason = f"the program could not be compiled with taps: {error}".splitlines()[0]
             else:
                 return plan.program, self, plan.feeds
         self.skipped = dict.fromkeys(self._names, reason)
@@ -88,7 +89,8 @@ class WatchedRun:
         """What `Executor.run` asks of the compiled program."""
         assert self._plan is not None
         self._plan.taps.reset()
-        results = self._plan.compiled.run(feed_names, False, *options)[: self._plan.taps.offset]
+        with in_order():
+            results = self._plan.compiled.run(feed_names, False, *options)[: self._plan.taps.offset]
         return executors.as_numpy(results, copy=True) if return_numpy else results
 
     def tapped(self) -> Iterable[tuple[str, Tapped]]:

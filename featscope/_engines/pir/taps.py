@@ -11,6 +11,7 @@ from paddle import _pir_ops as ops
 from paddle import pir
 
 from ..._model import Shape, Tapped
+from ..static.reasons import NOT_RUN
 from .description import Description, Site
 from .listing import ops_of
 from .tensors import declared, tapped_of
@@ -26,9 +27,6 @@ _FETCHED_AS = {
 _LISTED_AS = {**_FETCHED_AS, "int8": "int32", "uint8": "int32", "int16": "int32"}
 _UNWRITTEN = [0, 0, 0, 0, 0, 0, 0, 0, 0]
 _serial = itertools.count()
-
-NOT_RUN = "Its loop made no pass, or its branch was not taken."
-NO_VALUE = "Its op left it without a value."
 
 
 class _Tap(NamedTuple):
@@ -123,7 +121,7 @@ class Taps:
         for tap, holder in zip(self._taps, self._holders):
             if tap.site.block.owner is None:
                 if holder.shape() == _UNWRITTEN:
-                    skipped[tap.name] = NO_VALUE
+                    skipped[tap.name] = "its op left it without a value"
                 else:
                     yield tap.name, _read(tap, holder)
                 continue

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Callable, Iterable, Mapping, Protocol, Sequence
 
 from ..._model import Crash, Graph, StepFacts, Tapped
+from ..patching import Patches
 from ..protocol import Grads
 
 
@@ -51,6 +52,13 @@ class Model(Protocol):
     #: False for a startup, save or load program.
     is_step: bool
 
+    @property
+    def loss(self) -> str | None:
+        """The tensor that its own backward pass starts from, if it has one."""
+
+    def lasts(self, name: str) -> bool:
+        """Whether a tensor is still there when the run ends, so that an added op can take it."""
+
     def is_current(self) -> bool:
         """False once the user has changed the program. Asked at every run, so it is cheap."""
 
@@ -88,5 +96,5 @@ class Format(Protocol):
 
     def open(self, program: Any) -> Model: ...
 
-    def install(self, patches: Any) -> None:
+    def install(self, patches: Patches) -> None:
         """Add to `patches` whatever else this format has to see while a watch is on."""

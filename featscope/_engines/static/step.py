@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence
 
 from ..._model import Crash, Tapped
 from ..protocol import Recorder, Step, Stream
@@ -16,12 +16,16 @@ class Audience(NamedTuple):
     step: Step
 
 
-def selected(stream: Stream, unreachable: Any) -> tuple[str, ...]:
+def selected(stream: Stream, unreachable: Mapping[str, str]) -> tuple[str, ...]:
     """The stream's selected tensors that can be tapped. The others are listed as skipped."""
-    for name, reason in unreachable.items():
+    _list_skipped(stream, unreachable)
+    return tuple(t.name for t in stream.graph if t.name not in unreachable and stream.wants(t.name))
+
+
+def _list_skipped(stream: Stream, reasons: Mapping[str, str]) -> None:
+    for name, reason in reasons.items():
         if name not in stream.graph or stream.wants(name):
             stream.skip(name, reason)
-    return tuple(t.name for t in stream.graph if t.name not in unreachable and stream.wants(t.name))
 
 
 def perform(run: Run, audience: Sequence[Audience]) -> Any:
@@ -54,9 +58,7 @@ def _report_taps(run: Run, audience: Sequence[Audience], seconds: float) -> None
                 for name, value in tapped:
                     if stream.wants(name):
                         step.add(name, value)
-                for name, reason in run.skipped.items():
-                    if name not in stream.graph or stream.wants(name):
-                        stream.skip(name, reason)
+                _list_skipped(stream, run.skipped)
                 step.facts.seconds = seconds + (step.facts.waited or 0)
                 run.report(step.facts)
             step.end()

@@ -1,11 +1,11 @@
-"""Following the axis that counts samples through the ops."""
+"""Following the axis that counts samples through the ops, which go by Paddle 3's names."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, Mapping
+from typing import Any, Iterable, Mapping
 
-from ..._model import Shape, Tensor
+from ..._model import Shape
 
 _REDUCTIONS = frozenset(
     (
@@ -14,21 +14,26 @@ _REDUCTIONS = frozenset(
     )
 )
 _NOT_SAMPLES = frozenset(
-    ("accuracy", "arange", "masked_select", "nonzero", "numel", "shape", "shape64", "unique")
+    (
+        *("accuracy", "arange", "auc", "masked_select", "max_sequence_len", "nonzero", "numel"),
+        *("range", "shape", "shape64", "unique", "where_index"),
+    )
 )
 
 
 def batch_axis(
-    op: str, attrs: Mapping[str, Any], shape: Shape | None, sources: list[Tensor]
+    op: str,
+    attrs: Mapping[str, Any],
+    shape: Shape | None,
+    sources: Iterable[tuple[Shape | None, int | None]],
 ) -> int | None:
-    """The batch axis of an op's output, or None if it has none that can be told."""
+    """The batch axis of an op's output, given the shape and batch axis of each input."""
     op = op.rstrip("_")
-    batched = [s for s in sources if s.batch_axis is not None and s.shape]
+    batched = [(before, axis) for before, axis in sources if before and axis is not None]
     if not shape or not batched or op in _NOT_SAMPLES:
         return None
     # In a broadcast, the operand of the highest rank sets the layout.
-    source = max(batched, key=lambda tensor: len(tensor.shape or ()))
-    before, axis = source.shape or (), source.batch_axis or 0
+    before, axis = max(batched, key=lambda source: len(source[0]))
     found = _moved(op, attrs, before, axis, shape)
     return found if found is not None and found < len(shape) else None
 
