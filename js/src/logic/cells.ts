@@ -54,7 +54,7 @@ export function cellsOf(
     const shareAt = (value: number) =>
       logarithmic && value === 0 ? 0 : clamp(shareOf(level(value), ends), 0, 1);
     const distance = (value: number) =>
-      Math.abs(shareOf(level(value), ends) - shareOf(usual, ends)) || 0;
+      Math.abs(level(value) - usual) / (ends[1] - ends[0] || 1) || 0;
     for (let column = 0; column < width; column++) {
       const bad = nonfinite[row * width + column] > 0;
       const dips = measure !== "nonfinite" && distance(lows[column]) > distance(highs[column]);

@@ -19,15 +19,14 @@ const PATIENCE_MS = 3000;
 export class Latest<T> {
   private wanted: string | null = null;
   private next: Wish<T> | null = null;
-  private flying: { key: string; since: number } | null = null;
+  private flying: { key: string; overdue: boolean } | null = null;
 
   constructor(private readonly settle: (result: Settled<T>) => void) {}
 
   want(key: string, load: () => Promise<T>) {
     this.wanted = key;
     this.next = { key, load };
-    const { flying } = this;
-    if (!flying || (flying.key !== key && Date.now() - flying.since > PATIENCE_MS)) this.launch();
+    this.launch();
   }
 
   cancel() {
@@ -35,15 +34,21 @@ export class Latest<T> {
   }
 
   private async launch() {
-    if (!this.next) return;
-    const { key, load } = this.next;
-    const flight = { key, since: Date.now() };
+    const { next, flying } = this;
+    if (!next || (flying && (!flying.overdue || flying.key === next.key))) return;
+    const { key, load } = next;
+    const flight = { key, overdue: false };
+    const timer = setTimeout(() => {
+      flight.overdue = true;
+      this.launch();
+    }, PATIENCE_MS);
     this.next = null;
     this.flying = flight;
     const result = await load().then(
       (value) => ({ key, value }),
       (error: Error) => ({ key, error: error.message }),
     );
+    clearTimeout(timer);
     if (this.flying !== flight) return;
     this.flying = null;
     if (key === this.wanted) this.settle(result);
