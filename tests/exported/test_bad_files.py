@@ -128,7 +128,7 @@ def test_a_json_program_with_broken_parts(tmp_path):
     for edit, message in [
         (lambda op: op["I"][0].update({"%": 9999}), "reads a value that no op before it computes"),
         (lambda op: op.pop("O"), "lacks parts"),
-        (lambda op: op.update({"#": "1.no_such_op"}), "no_such_op"),
+        (lambda op: op.update({"#": "1.no_such_op"}), r"does not have: no_such_op\."),
         (lambda op: op["I"].pop(), "damaged"),
         (lambda op: op["A"].clear(), "damaged"),
     ]:

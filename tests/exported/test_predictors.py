@@ -67,7 +67,7 @@ def test_a_predictor_made_inside_a_watch_with_every_and_select(net, reference):
 
 
 def test_a_bad_selector_is_refused_at_once(net):
-    with pytest.raises(featscope.FeatscopeError, match="Closest: .*pool2d"):
+    with pytest.raises(featscope.FeatscopeError, match=r"Closest: .*pool2d"):
         featscope.watch(predictor_of(net.graph), select="polo2d*")
 
 
@@ -172,9 +172,9 @@ def test_files_that_changed_since_are_not_believed(copy):
     start = data.tobytes().index(kernel)
     data[start + 3 : start + len(kernel) : 4] ^= 0x80  # The batch norm's scale changes sign.
     copy.weights.write_bytes(data.tobytes())
-    with pytest.warns(FeatscopeWarning, match="other values|different values"):
-        with featscope.watch(predictor) as recording:
-            (output,) = predict(predictor, X)
+    warns = pytest.warns(FeatscopeWarning, match=r"other values|different values")
+    with warns, featscope.watch(predictor) as recording:
+        (output,) = predict(predictor, X)
     np.testing.assert_array_equal(recording[recording.names[-1]].last.values, output)
 
 
@@ -224,7 +224,15 @@ def test_loops_are_recorded_pass_by_pass_or_listed(loop, onednn):
         assert "loop" in recording.skipped[expand]
 
 
-def test_a_failure_on_a_skipped_step_is_found_by_replaying_the_files(loop):
+@pytest.mark.parametrize(
+    "form",
+    [
+        pytest.param("json", marks=pytest.mark.paddle(3)),
+        pytest.param("pdmodel", marks=pytest.mark.paddle(2)),
+    ],
+)
+def test_a_failure_on_a_skipped_step_is_found_by_replaying_the_files(form, tmp_path):
+    loop = exports.export(exports.loop, tmp_path, form)
     predictor = predictor_of(loop.graph)
     with pytest.raises(Exception) as plain:
         predict(predictor_of(loop.graph), loop_feed(3, 1, -2))
@@ -235,6 +243,14 @@ def test_a_failure_on_a_skipped_step_is_found_by_replaying_the_files(loop):
     assert (failure.op.replace("_v2", ""), failure.step, failure.iteration) == ("expand", 1, 2)
     assert "[-2, 2]" in failure.message and "input repeats" in failure.message
     assert first(recording, "gather").last.values.tolist() == [-2]
+
+
+@pytest.mark.paddle(3)
+def test_a_predictor_that_goes_on_with_a_negative_size_gets_a_warning(tmp_path):
+    predictor = predictor_of(exports.export(exports.loop, tmp_path, "pdmodel").graph)
+    with pytest.warns(FeatscopeWarning, match=r"\[-2, 2\]"), featscope.watch(predictor):
+        (total,) = predict(predictor, loop_feed(3, 1, -2))
+    assert np.isnan(total)
 
 
 def test_an_input_that_was_never_set(loop):

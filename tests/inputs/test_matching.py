@@ -152,7 +152,7 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, save):
     whole = path.read_bytes()
     for length in range(0, len(whole), 29):
         path.write_bytes(whole[:length])
-        with pytest.raises(FeatscopeError, match="truncated|cannot be read"):
+        with pytest.raises(FeatscopeError, match=r"truncated|cannot be read"):
             load_inputs(path)
 
 

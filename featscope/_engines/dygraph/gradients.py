@@ -94,9 +94,10 @@ class Gradients:
         if reached and trace.recorded:
             self.join()
         for name, ref in reversed(self._followed.items()) if self._joined else ():
-            gradient = found.get(id(ref()))
-            if gradient is None and name in self._parameters and ref() is not None:
-                gradient = ref()._grad_ivar()
+            tensor = ref()
+            gradient = found.get(id(tensor))
+            if gradient is None and name in self._parameters and tensor is not None:
+                gradient = tensor._grad_ivar()
             self._record(name, gradient)
         self._parameters, self._pass, self._sick = set(), None, None
         if reached or self._joined:

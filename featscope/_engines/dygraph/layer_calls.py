@@ -37,7 +37,7 @@ def install(
             else:
                 prepare()
                 scopes = _route(layer, args, kwargs)
-            kind = _kind_of(type(layer))
+            kind = _kind_of(layer.__class__)
             for scope in scopes:
                 trace = scope.trace
                 scope.opaque = kind == "leaf" and not children and trace.watcher.hides_ops

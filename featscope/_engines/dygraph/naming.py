@@ -195,7 +195,7 @@ class Naming:
     # Declaring
 
     def declare_parameter(self, place: Place) -> None:
-        parameter = place.ref()
+        parameter: Any = place.ref()
         known = self.graph.get(place.path)
         if known is not None and known.attrs.get("trainable") != parameter.stop_gradient:
             return

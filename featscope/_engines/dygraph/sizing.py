@@ -82,9 +82,11 @@ def shapes(target: Any, inputs: Any) -> Graph:
             ids = _zeros_used_as_ids(outline.crash, inputs)
             if ids is None:
                 raise FeatscopeError(explain(outline.crash, 0).message) from error
-            inputs = map_nested(
-                lambda one, ids=ids: one.astype("int64") if one is ids else one, inputs
-            )  # type: ignore[misc]
+            inputs = _with_integers(inputs, ids)
+
+
+def _with_integers(inputs: Any, ids: Any) -> Any:
+    return map_nested(lambda one: one.astype("int64") if one is ids else one, inputs)
 
 
 def _refuse_misfit(op: Op) -> None:

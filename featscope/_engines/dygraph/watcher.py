@@ -118,9 +118,9 @@ class Watcher:
 
     def _role_of(self, layer: Any, args: Any, kwargs: Any) -> Role:
         """Decide what an unknown layer is. A new model joins the list."""
-        ref, role = self._roles.get(id(layer), (None, "foreign"))
-        if ref is not None and ref() is layer:
-            return role
+        known = self._roles.get(id(layer))
+        if known is not None and known[0]() is layer:
+            return known[1]
         owner = _calling_layer(layer)
         for model in self._models:
             if owner is not None and model.tree.root() is owner:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._model import FeatscopeError
 from ..fluid.tensors import DTYPES
-from .graph_file import GraphFile, damaged
+from .graph_file import GraphFile, damaged, unknown_ops
 from .runtime import first_line, internal, version
 from .weights import Weight
 
@@ -24,14 +24,9 @@ def load_fluid(path: Path) -> GraphFile:
         raise damaged(path, fault)
     ops = [op for block in blocks for op in block.ops]
     known = internal("framework").OpProtoHolder.instance().op_proto_map
-    unknown = sorted(
-        {op.type for op in ops if op.type.partition("_grad")[0] not in known} - {*known}
-    )
+    unknown = {op.type for op in ops if op.type.partition("_grad")[0] not in known} - {*known}
     if unknown:
-        raise FeatscopeError(
-            f'"{path}" uses ops that Paddle {version()} does not have: {", ".join(unknown[:8])}. '
-            "Use the Paddle version that exported it, or load its custom ops first."
-        )
+        raise unknown_ops(path, unknown)
     try:
         program = internal("framework").Program.parse_from_string(data)
     except Exception as error:

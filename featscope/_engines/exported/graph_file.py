@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Iterable, NamedTuple
 
 from ..._model import FeatscopeError
+from .runtime import version
 from .weights import Weight
 
 
@@ -19,3 +20,10 @@ class GraphFile(NamedTuple):
 
 def damaged(path: Path, fault: object) -> FeatscopeError:
     return FeatscopeError(f'The graph in "{path}" is damaged: {fault}. Export or copy it again.')
+
+
+def unknown_ops(path: Path, ops: Iterable[str]) -> FeatscopeError:
+    return FeatscopeError(
+        f'"{path}" uses ops that Paddle {version()} does not have: {", ".join(sorted(ops)[:8])}. '
+        "Use the Paddle version that exported it, or load its custom ops first."
+    )

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 from ..._model import FeatscopeError
 from .files import EXPORT_ADVICE
-from .graph_file import GraphFile, damaged
+from .graph_file import GraphFile, damaged, unknown_ops
 from .runtime import first_line, internal, version
 from .weights import Weight
 
@@ -23,7 +23,7 @@ def load_pir(path: Path) -> GraphFile:
     """Paddle follows a graph's references unchecked, so they are checked here first."""
     import paddle
 
-    _check(path)
+    named = _check(path)
     program = paddle.pir.Program()
     try:
         internal("core").deserialize_pir_program(str(path), program)
@@ -32,8 +32,13 @@ def load_pir(path: Path) -> GraphFile:
             f'Paddle {version()} cannot load the graph in "{path}": {first_line(error)}. '
             "It is damaged, or needs the Paddle version that exported it."
         ) from error
+    ops = list(_walk(program.global_block()))
+    if not all(op.name() for op in ops):  # Paddle loads an unknown op as one with no name.
+        loaded = {op.name().rpartition(".")[2] for op in ops}
+        raise unknown_ops(path, named - loaded)
     try:
-        _check_signatures(program.global_block())
+        for op in ops:
+            _check_signature(op)
     except _Fault as fault:
         raise damaged(path, fault) from None
     inputs, outputs, weights = [], {}, {}
@@ -51,7 +56,8 @@ def load_pir(path: Path) -> GraphFile:
     return GraphFile(program, inputs, outputs, list(weights.values()))
 
 
-def _check(path: Path) -> None:
+def _check(path: Path) -> set[str]:
+    """Check the document, and return the kinds of op in it."""
     try:
         document = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -64,16 +70,17 @@ def _check(path: Path) -> None:
         ((block,),) = [region["blocks"] for region in document["program"]["regions"]]
         if not block["ops"]:
             raise _Fault("it has no ops")
-        _check_block(block, {0}, 0)  # 0 stands for an optional operand that was left out.
+        return _check_block(block, {0}, 0)  # 0 stands for an optional operand that was left out.
     except (_Fault, LookupError, TypeError, ValueError, AttributeError) as error:
         fault = error if isinstance(error, _Fault) else "it lacks parts that every program has"
         raise damaged(path, fault) from None
 
 
-def _check_block(block: Any, outer: set[int], depth: int) -> None:
+def _check_block(block: Any, outer: set[int], depth: int) -> set[str]:
     if depth > _MAX_DEPTH:
         raise _Fault(f"its blocks nest deeper than {_MAX_DEPTH}")
     defined = outer | {argument["#"] for argument in block["args"]}
+    named = set()
     for op in block["ops"]:
         name = op["#"].rpartition(".")[2]
         is_parameter = op["#"] == "p"
@@ -85,24 +92,31 @@ def _check_block(block: Any, outer: set[int], depth: int) -> None:
             raise _Fault(f"the op {name} reads a value that no op before it computes")
         for region in op.get("regions", ()):
             for inner in region["blocks"]:
-                _check_block(inner, defined, depth + 1)
+                named |= _check_block(inner, defined, depth + 1)
         for result in [op["O"]] if is_parameter else op["O"]:
             if not result["TT"]["#"]:
                 raise _Fault(f"the op {name} has a result with no type")
             defined.add(result["%"])
+        if not is_parameter:
+            named.add(name)
+    return named
 
 
-def _check_signatures(block: Any) -> None:
+def _walk(block: Any) -> Iterator[Any]:
     for op in block.ops:
-        dialect, _, name = op.name().partition(".")
+        yield op
         for inner in op.blocks():
-            _check_signatures(inner)
-        if dialect != "pd_op" or op.num_regions():
-            continue
-        try:
-            operands, attrs = op.get_input_names(), op.get_attr_names()
-        except (RuntimeError, ValueError):
-            continue  # An op that Paddle wrote by hand declares neither.
-        lacking = [*operands[op.num_operands() :], *(a for a in attrs if not op.has_attr(a))]
-        if lacking:
-            raise _Fault(f"the op {name} lacks its {lacking[0]}")
+            yield from _walk(inner)
+
+
+def _check_signature(op: Any) -> None:
+    dialect, _, name = op.name().partition(".")
+    if dialect != "pd_op" or op.num_regions():
+        return
+    try:
+        operands, attrs = op.get_input_names(), op.get_attr_names()
+    except (RuntimeError, ValueError):
+        return  # An op that Paddle wrote by hand declares neither.
+    lacking = [*operands[op.num_operands() :], *(a for a in attrs if not op.has_attr(a))]
+    if lacking:
+        raise _Fault(f"the op {name} lacks its {lacking[0]}")
