@@ -125,7 +125,10 @@ def notebooks(session, paddle):
             session.warn(f"Skipping {path}: set FEATSCOPE_MODELS as it describes.")
             chosen.remove(path)
     strict = ["--nbval", "--nbval-current-env", "--nbval-sanitize-with", "notebooks/sanitize.cfg"]
-    pytest(session, environment(session, paddle), *strict, *chosen)
+    python = environment(session, paddle)
+    # On a new machine, matplotlib's line about its font cache would count as a cell's output.
+    session.run(python, "-c", "import matplotlib.font_manager", external=True)
+    pytest(session, python, *strict, *chosen)
 
 
 @nox.session(venv_backend="none")
