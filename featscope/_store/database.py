@@ -64,8 +64,9 @@ class Database:
 
     def discard(self) -> None:
         """Remove the file now if it is temporary. The open connection can still read it."""
-        if self._remover:
-            self._remover()
+        # A finalizer that is called during Python's exit does nothing.
+        if self._remover and self._remover.detach():
+            remove(self._source)
 
     def _reconnect(self, options: str) -> None:
         connection = opening.connect(self._source, options)

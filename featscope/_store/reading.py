@@ -255,7 +255,7 @@ class StoreReader:
         stop: int | None = None,
         names: Iterable[str] | None = None,
     ) -> Overview:
-        """Every tensor, or `names`, over the steps from `start` up to, but not including, `stop`."""
+        """Every tensor, or `names`, over the steps in range(start, stop)."""
         _check_stat(stat, MEASURES)
         with self._reading() as connection:
             stream_id = self._stream_id(stream)
