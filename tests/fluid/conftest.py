@@ -23,7 +23,7 @@ def kit():
 
 @pytest.fixture
 def trains_the_same():
-    """Call `train(kit)` with and without a watch, compare all that it left, return the recording."""
+    """Call `train(kit)` with and without a watch, compare what it left, return the recording."""
 
     def compare(train, **options):
         with Kit().fresh() as kit:

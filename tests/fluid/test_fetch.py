@@ -104,7 +104,7 @@ def two_convolutions(kit):
 def test_a_convolution_that_would_corrupt_the_heap_is_not_run(kit):
     small, _ = two_convolutions(kit)
     kit.start()
-    with pytest.raises(Exception, match="5x5|conv2d") as raised:
+    with pytest.raises(Exception, match=r"5x5|conv2d") as raised:
         featscope.fetch(kit.main, random(2, 3, 4, 4))
     rec = raised.value.recording
     assert (rec.failure.op, rec.failure.shapes[0]) == ("conv2d", (2, 3, 2, 2))

@@ -124,3 +124,28 @@ def test_shapes_explain_inputs_that_disagree(paddle):
     paddle.concat([paddle.static.data(name, [None, None]) for name in "ab"], 1)
     with pytest.raises(featscope.FeatscopeError, match="axis 0"):
         featscope.shapes(paddle.static.default_main_program(), {"a": (2, 3), "b": (5, 3)})
+
+
+def test_an_lstm_needs_no_value_for_its_workspace(paddle, start, tmp_path):
+    class Tagger(paddle.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.lstm = paddle.nn.LSTM(4, 5)
+
+        def forward(self, x):
+            return self.lstm(x)[0]
+
+    x = np.random.RandomState(0).randn(2, 3, 4).astype("float32")
+    output = Tagger()(paddle.static.data("x", [None, 3, 4]))
+    (expected,) = start().run(feed={"x": x}, fetch_list=[output])
+    rec = featscope.fetch(paddle.static.default_main_program(), x)
+    np.testing.assert_array_equal(rec[output].last.values, expected)
+
+    with paddle.base.dygraph.guard():
+        model = Tagger()
+        model.eval()
+        paddle.jit.save(model, str(tmp_path / "m"), [paddle.static.InputSpec([None, 3, 4])])
+        rec = featscope.fetch(tmp_path / "m", x)
+        for name, state in zip(("rnn_0:1", "rnn_0:2"), model.lstm(paddle.to_tensor(x))[1]):
+            np.testing.assert_allclose(rec[name].last.values, state.numpy(), atol=1e-6)
+    assert not rec.skipped

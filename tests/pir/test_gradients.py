@@ -93,3 +93,14 @@ def test_a_penalty_on_a_gradient_does_not_replace_the_training_gradient(paddle, 
     with featscope.watch(grads=True, params=True) as rec:
         (expected,) = start().run(feed={"x": X[0, 0]}, fetch_list=[pairs[0][1]])
     np.testing.assert_array_equal(rec[weight].grad.last.values, expected)
+
+
+@pytest.mark.parametrize("grads", [True, False])
+def test_a_gradient_that_the_backward_pass_leaves_out_is_listed(paddle, start, grads):
+    early = paddle.nn.Linear(3, 3, bias_attr=False)(paddle.static.data("x", [None, 3]))
+    late = paddle.tanh(paddle.sin(early))
+    paddle.static.gradients(late.sum(), [late])
+    executor = start()
+    with featscope.watch(select="sin_0", grads=grads) as rec:
+        executor.run(feed={"x": np.ones((2, 3), "float32")})
+    assert list(rec.skipped) == (["sin_0@GRAD"] if grads else [])

@@ -137,3 +137,23 @@ def test_the_loop_of_a_loaded_program(paddle, start, tmp_path):
     paddle.static.save_inference_model(prefix, [x], [result], executor)
     rec = featscope.fetch(paddle.static.load_inference_model(prefix, executor)[0], X)
     np.testing.assert_allclose(passes(rec["while_0.arg_1"].last), [X, np.sin(X)], rtol=1e-6)
+
+
+def test_gradients_pass_through_the_tensor_arrays_of_an_rnn(paddle, start):
+    sequence = np.random.RandomState(0).randn(3, 4, 2).astype("float32")
+    stem, cell = paddle.nn.Linear(2, 2), paddle.nn.SimpleRNNCell(2, 5)
+    steps = stem(paddle.static.data("x", [None, 4, 2]))
+    paddle.optimizer.SGD(0.1).minimize(paddle.nn.RNN(cell)(steps)[0].sum())
+    executor = start()
+    with featscope.watch(grads=True, params=True) as rec:
+        executor.run(feed={"x": sequence})
+    states, inputs = passes(rec["tanh_0"].last), rec[steps].last.values
+    from_input, from_state = rec[cell.weight_ih].last.values, rec[cell.weight_hh].last.values
+    carried, of_weight = 0, 0
+    for n in (3, 2, 1, 0):
+        np.testing.assert_allclose(passes(rec["tanh_0"].grad.last)[n], 1 + carried, atol=1e-5)
+        inner = (1 + carried) * (1 - states[n] ** 2)
+        np.testing.assert_allclose(rec[steps].grad.last.values[:, n], inner @ from_input, atol=1e-5)
+        carried, of_weight = inner @ from_state, of_weight + inner.T @ inputs[:, n]
+    np.testing.assert_allclose(rec[cell.weight_ih].grad.last.values, of_weight, atol=1e-5)
+    assert [name for name in rec.skipped if name.endswith("@GRAD")] == []

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, Mapping
 
-from ..._model import Graph, Tensor
+from ..._model import GRAD, Graph, Tensor
+from ..static.gradients import gradient_of
 from .batch_axes import batch_axes
 from .inference import infer_shapes
 from .outline import Outline, Site
@@ -15,7 +16,8 @@ def graph_of(outline: Outline) -> Graph:
     ops = outline.listing.walk()
     updated = {name for op in ops if op.is_update for _, name in op.outputs}
     axes = batch_axes(outline)
-    return Graph(_tensor(site, axes[name], updated) for name, site in outline.sites.items())
+    tensors = [_tensor(site, axes[name], updated) for name, site in outline.sites.items()]
+    return Graph([*tensors, *(gradient_of(t) for t in tensors if t.name + GRAD in outline.skipped)])
 
 
 def with_shapes(graph: Graph, outline: Outline, given: Mapping[str, tuple[int, ...]]) -> Graph:

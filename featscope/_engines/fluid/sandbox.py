@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Collection
 
 from ..static.model import Call
-from ..static.runtime import base, random_state_kept, stored
+from ..static.runtime import base, lend, random_state_kept, stored
 from .framework import fluid_mode
 from .listing import DENSE, Listing
 
@@ -24,9 +24,8 @@ class Sandbox:
             is_state = variable is not None and variable.persistable and variable.type == DENSE
             tensor = stored(source, name) if is_state else None
             if tensor is not None:
+                lend(tensor, self._root.var(name).get_tensor(), copy=name in written)
                 place = tensor._place()
-                own = tensor._copy(place) if name in written else tensor
-                self._root.var(name).get_tensor()._share_data_with(own)
                 if place.is_gpu_place():
                     self.place = base().CUDAPlace(place.gpu_device_id())
         with base().unique_name.guard():

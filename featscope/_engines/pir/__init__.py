@@ -19,10 +19,7 @@ def _program_class() -> Any:
 
 def program_of(target: Any) -> Any | None:
     kind = _program_class()
-    if kind is None:
-        return None
-    program = target._program if isinstance(target, paddle.static.CompiledProgram) else target
-    return program if isinstance(program, kind) else None
+    return target if kind is not None and isinstance(target, kind) else None
 
 
 def open(program: Any) -> Model:

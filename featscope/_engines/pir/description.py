@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..._model import GRAD, Graph, Kind, Tensor
 from ..static.batch_axes import batch_axis
+from ..static.gradients import gradient_of
 from .gradients import Backward
 from .listing import PLUMBING, Block, Key, Listing, Node
 from .roles import assign_roles, is_optimizer_op
@@ -24,6 +24,7 @@ _SIDE_OUTLETS = frozenset(
 )
 _WRITES_SCOPE = ("builtin.set_parameter", "builtin.shadow_output", "pd_op.load_combine")
 _NOT_A_TENSOR = "it is a tensor array or a sparse tensor: select the tensors that go into it"
+_NO_GRADIENT = "no op of the backward pass could be found that computes it"
 
 
 class Site(NamedTuple):
@@ -86,7 +87,25 @@ class Description:
             self.sites[name] = Site(gradient.key, gradient.block, backwards=True)
             self.names.setdefault(gradient.key, name)
             gradients.append(gradient_of(base))
+        for base in self._lead_to_losses():
+            if base.name + GRAD not in self.sites:
+                self.skipped[base.name + GRAD] = _NO_GRADIENT
+                gradients.append(gradient_of(base))
         return Graph([*self.tensors.values(), *gradients])
+
+    def _lead_to_losses(self) -> list[Tensor]:
+        """The tensors that a gradient should reach."""
+        reached: set[str] = set()
+        waiting = [self.names.get(key or 0, "") for key in self.backward.losses]
+        while waiting:
+            tensor = self.tensors.get(waiting.pop())
+            if tensor is None or tensor.name in reached:
+                continue
+            value = self.listing.values[self.sites[tensor.name].key]
+            if not is_tensor(value) or ("float" in tensor.dtype and not value.stop_gradient):
+                reached.add(tensor.name)
+                waiting += tensor.inputs
+        return [t for t in reversed(self.tensors.values()) if t.name in reached and t.dtype]
 
     def outputs(self, node: Node) -> list[str]:
         keys = (key for result in node.results for key in self.listing.flat(result))
@@ -248,15 +267,3 @@ class Description:
         )
         if not is_tensor(value):
             self.skipped[name] = _NOT_A_TENSOR
-
-
-def gradient_of(base: Tensor) -> Tensor:
-    return replace(
-        base,
-        name=base.name + GRAD,
-        kind="gradient",
-        op=base.op + "_grad",
-        inputs=(base.name,),
-        aliases=tuple(alias + GRAD for alias in base.aliases),
-        attrs={},
-    )

@@ -41,7 +41,10 @@ class Backward:
     def __init__(self, listing: Listing, roles: Roles) -> None:
         self._listing = listing
         self._roles = roles
-        self._originals = dict(self._taped())
+        self._originals: dict[Key, Key] = {}
+        #: For a loop or branch, those that take values from its tape.
+        self._mirrors: dict[Node, list[Node]] = {}
+        self._read_tapes()
         self.gradients: dict[Key, Gradient] = {}
         #: The forward op that each backward op differentiates.
         self.forward_of: dict[Node, Node] = {}
@@ -63,14 +66,16 @@ class Backward:
             key = self._originals[key]
         return key
 
-    def _taped(self) -> Iterator[tuple[Key, Key]]:
-        users = self._listing.users
-        for node in self._listing.nodes:
+    def _read_tapes(self) -> None:
+        listing = self._listing
+        for node in listing.nodes:
             if node.type == "cf.tuple_pop" and node.operands[0] is not None:
-                inlet = self._listing.producers[node.operands[0]].results[1]
-                for push in users.get(inlet or 0, ()):
-                    pairs = zip(node.results, push.operands[1:])
-                    yield from ((new, old) for new, old in pairs if new and old)
+                inlet = listing.producers[self.original(node.operands[0])].results[1]
+                for push in listing.users.get(inlet or 0, ()):
+                    if push.operands[0] == inlet and push.block.owner and node.block.owner:
+                        pairs = zip(node.results, push.operands[1:])
+                        self._originals.update((new, old) for new, old in pairs if new and old)
+                        self._mirrors.setdefault(push.block.owner, []).append(node.block.owner)
 
     def _seeds(self) -> list[Node]:
         seeds = [
@@ -93,10 +98,13 @@ class Backward:
             outputs = [key for result in node.results for key in self._listing.flat(result)]
             if node.name == "assign_out_":
                 outputs += self._listing.flat(node.operands[1])
+            if node.name == "array_write_":
+                self._leave_array(node, backward, flow)
             if guess and not any(key in flow for key in outputs):
                 self._guess(node, backward, flow)
             totals = {key: self._total(flow[key], backward) for key in outputs if key in flow}
-            if not totals or node.type == "builtin.split":
+            # A loop or branch may give its results in a tensor array, and have none of its own.
+            if not (totals or node.blocks) or node.type == "builtin.split":
                 continue
             self._keep(totals, backward, guess)
             if node.name == "if":
@@ -156,6 +164,17 @@ class Backward:
                 self.forward_of[user] = node
                 self._contribute(flow, value, user.results[0])
 
+    def _leave_array(self, write: Node, block: Block, flow: _Flow) -> None:
+        """A write's backward pass reads the gradient from an array, and puts zeros in its place."""
+        value, read = write.operands[1], None
+        for node in block.nodes:
+            if node.name == "array_read" and self._roles[node] == "backward":
+                read = node
+            elif node.name == "array_write_" and read and read.operands[0] == node.operands[0]:
+                zeros = self._listing.producers[node.operands[1] or 0]
+                if self._filled_with(zeros) == 0 and self.original(zeros.operands[0] or 0) == value:
+                    self._contribute(flow, value, read.results[0])
+
     def _elements(self, key: Key | None) -> list[Key | None]:
         """As `Listing.flat`, with a gap for each gradient in a list that was not asked for."""
         splits = [u for u in self._listing.users.get(key or 0, ()) if u.type == "builtin.split"]
@@ -199,7 +218,10 @@ class Backward:
                 grad.name == "if"
                 and self._roles[grad] == "backward"
                 and self.original(grad.operands[0] or 0) == node.operands[0]
-                and not set(totals.values()).isdisjoint(self._listing.reads(grad))
+                and (
+                    not set(totals.values()).isdisjoint(self._listing.reads(grad))
+                    or (not totals and grad in self._mirrors.get(node, ()))
+                )
                 and self.forward_of.setdefault(grad, node) is node
             ):
                 for forward, backward in zip(node.blocks, grad.blocks):
@@ -214,7 +236,8 @@ class Backward:
 
     def _enter_loop(self, node: Node, totals: _Flow, block: Block, flow: _Flow) -> None:
         body = node.blocks[0]
-        grads = (user for key in totals.values() for user in self._users(key, block))
+        grads = [user for key in totals.values() for user in self._users(key, block)]
+        grads += (mirror for mirror in self._mirrors.get(node, ()) if mirror.block is block)
         grad = next((user for user in grads if user.name == "while"), None)
         if grad is None:
             return

@@ -10,11 +10,12 @@ from paddle.base import framework
 from ..._model import GRAD, Crash, Graph, StepFacts, Tapped
 from ..protocol import Grads
 from ..static import reasons
+from ..static.gradients import gradient_of
 from ..static.model import Run
 from ..static.objective import objective_of
-from ..static.runtime import in_order, random_state_kept, stored
+from ..static.runtime import in_order, lend, random_state_kept, stored
 from .building import Launcher, copy_of, editing, private_scope
-from .description import Description, gradient_of
+from .description import Description
 from .differentiation import differentiate
 from .listing import Key, Node, ops_of
 from .replay import reaches_outside, replay
@@ -32,7 +33,7 @@ class IsolatedProgram:
         self.scope = scope
         whole = model.description
         blocked = _blocked(whole, feed)
-        self.skipped = dict(model.skipped)
+        self.skipped = {name: why for name, why in model.skipped.items() if name in whole.tensors}
         for node, reason in blocked.items():
             names = [name for inner in node.walk() for name in _names(whole, inner)]
             self.skipped.update(dict.fromkeys(names, reason))
@@ -64,6 +65,8 @@ class IsolatedProgram:
             if base is not None:
                 ours[gradient.name] = base + GRAD
                 self.graph.add(gradient_of(self.graph[base]))
+                if gradient.name in description.skipped:
+                    self.skipped[base + GRAD] = description.skipped[gradient.name]
         description.sites = {ours[n]: site for n, site in description.sites.items() if n in ours}
         description.names = {key: ours[n] for key, n in description.names.items() if n in ours}
         for name in values.keys() - description.sites.keys():
@@ -92,9 +95,10 @@ class _IsolatedRun:
                 name = node.variable or ""
                 if node.is_input:
                     feed[name] = copy_of(isolated.feed[name], place)
-                elif name and stored(isolated.scope, name) is not None:
-                    copy = copy_of(stored(isolated.scope, name), place)
-                    scope.var(name).get_tensor()._share_data_with(copy)
+                elif name:
+                    own, source = scope.var(name).get_tensor(), stored(isolated.scope, name)
+                    if source is not None:
+                        lend(source, own, copy=True)
             with random_state_kept(place), in_order():
                 launcher = Launcher(self._clone, place, scope)
                 self._taps.bind(scope)

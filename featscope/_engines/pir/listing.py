@@ -23,6 +23,8 @@ _LONGEST_ATTRIBUTE = 64
 DATA_SLOTS = frozenset(
     ("", "x", "y", "input", "inputs", "index", "indices", "label", "condition", "weight", "i")
 )
+# Scratch memory that a kernel fills for itself. An export declares it, and stores no value.
+_WORKSPACE_SLOT = "dropout_state_in"
 PLUMBING = frozenset(("builtin.combine", "builtin.split", "builtin.slice"))
 
 
@@ -180,6 +182,9 @@ class Listing:
         """The value whose memory this one lives in, which differs after an in-place op."""
         return self._overwritten.get(key, key)
 
+    def is_workspace(self, key: Key | None) -> bool:
+        return any(user.operand(_WORKSPACE_SLOT) == key for user in self.users.get(key or 0, ()))
+
     def reads(self, node: Node) -> Iterator[Key]:
         """What an op consumes, with everything that its blocks consume."""
         for inner in node.walk():
@@ -217,10 +222,10 @@ class Listing:
         settings = {k: v for k, v in node.attrs.items() if k not in _NOT_ARGUMENTS}
         for slot, key in zip(node.slots, node.operands):
             setting = self.setting(key, slot)
-            if setting is None:
-                tensors += [(slot, item) for item in self.flat(key)]
-            else:
+            if setting is not None:
                 settings[slot] = setting
+            elif slot != _WORKSPACE_SLOT:
+                tensors += [(slot, item) for item in self.flat(key)]
         plain = {name: _plain(value) for name, value in settings.items()}
         return tensors, {name: value for name, value in plain.items() if value is not None}
 

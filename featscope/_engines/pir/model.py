@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any, Hashable, Mapping, Sequence
 
 import paddle
+from paddle import _pir_ops as ops
 from paddle import pir
 
 from ..._model import Graph
 from ..protocol import Grads
 from ..static.model import Call, Isolated, Run
+from .building import editing
 from .description import Description
 from .inference import infer_shapes
 from .isolation import IsolatedProgram
@@ -36,11 +38,14 @@ class PirModel:
         self._size = program.num_ops()
         #: Leads from the user's Values to those of the description.
         self.mapping = pir.IrMapping()
-        self.description = description = Description(_private_clone(program, self.mapping))
+        clone = _private_clone(program, self.mapping)
+        added = _split_unused_lists(clone)
+        self.description = description = Description(clone)
+        nodes = (node for node in description.listing.nodes if node.op.id() not in added)
         self._keys: dict[Key, Key] = {}
         parameters = {}
         born = {}
-        for op, node in zip(ops_of(program.global_block()), description.listing.nodes):
+        for op, node in zip(ops_of(program.global_block()), nodes):
             values = [*op.results(), *(arg for block in op.blocks() for arg in block.args())]
             keys = [*node.results, *(arg for block in node.blocks for arg in block.args)]
             self._keys.update((v.hash(), key) for v, key in zip(values, keys) if key is not None)
@@ -128,3 +133,19 @@ def _private_clone(program: Any, mapping: Any) -> Any:
             # A loaded program stores none, and building an op on such a value kills the process.
             argument.stop_gradient = argument.stop_gradient
     return clone
+
+
+def _split_unused_lists(program: Any) -> set[int]:
+    """An export leaves a result that nothing uses, such as an LSTM's state, as one list."""
+    lists = [
+        value
+        for op in ops_of(program.global_block())
+        if op.name().startswith("pd_op.") and not op.name().endswith(("_", "_grad"))
+        for value in op.results()
+        if value.initialized() and value.is_combine() and value.use_empty()
+    ]
+    for value in lists:
+        with editing(program):
+            pir.set_insertion_point_after(value.get_defining_op())
+            ops.builtin_split(value)
+    return {split.id() for value in lists for split in value.all_used_ops()}

@@ -61,7 +61,7 @@ class Owners:
     """Every live Layer, with its share of one program's parameters."""
 
     def __init__(self, parameters: dict[Key, str], shapes: dict[str, Shape | None]) -> None:
-        """`parameters` names the parameter Values of the user's own program; `shapes` is by name."""
+        """`parameters` names the parameter Values of the user's program. `shapes` is by name."""
         kinds = set(_subclasses(paddle.nn.Layer))
         self.layers = [
             item for item in gc.get_objects() if type(item) in kinds and "_full_name" in vars(item)

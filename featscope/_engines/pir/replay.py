@@ -145,6 +145,8 @@ class _Machine:
         return self._compute(node, operands) if results is None else results
 
     def _variable(self, node: Node) -> Any:
+        if self._listing.is_workspace(node.results[0]):
+            return core.DenseTensor()
         name = node.variable or ""
         tensor = self._feed[name] if name in self._feed else stored(self._scope, name)
         return None if tensor is None else copy_of(tensor, self._place)

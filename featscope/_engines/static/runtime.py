@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, Iterator
 
+import numpy as np
+
 _IN_ORDER = "FLAGS_new_executor_sequential_run"
 
 
@@ -22,6 +24,14 @@ def stored(scope: Any, name: str) -> Any | None:
     variable = scope.find_var(name)
     tensor = None if variable is None else variable.get_tensor()
     return tensor if tensor is not None and tensor._is_initialized() else None
+
+
+def lend(source: Any, target: Any, *, copy: bool) -> None:
+    """Give an empty tensor the values of another, or a copy of them."""
+    if 0 in source.shape():  # It has no memory to share.
+        target.set(np.array(source), base().CPUPlace())
+    else:
+        target._share_data_with(source._copy(source._place()) if copy else source)
 
 
 @contextmanager

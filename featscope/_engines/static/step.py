@@ -24,7 +24,7 @@ def selected(stream: Stream, unreachable: Mapping[str, str]) -> tuple[str, ...]:
 
 def _list_skipped(stream: Stream, reasons: Mapping[str, str]) -> None:
     for name, reason in reasons.items():
-        if name not in stream.graph or stream.wants(name):
+        if stream.wants(name):
             stream.skip(name, reason)
 
 
