@@ -82,6 +82,13 @@ def test_the_overviews_measures(show):
 def test_the_graph(show):
     view = show().tab("Graph")
     expect(view.root.locator(".fs-near text")).to_have_text(["2×3×20×28", "2×6×5×7"])
+    graph, mouse = view.root.locator(".fs-graph"), view.page.mouse
+    box = graph.locator("svg").first.bounding_box()
+    mouse.move(box["x"] + 5, box["y"] + 300)
+    mouse.down()
+    mouse.move(box["x"] + 5, box["y"] + 240)
+    mouse.up()
+    assert graph.evaluate("(it) => it.scrollTop") == 60
     view.root.locator(".fs-node", has_text="block.relu").click()
     view.settle().assert_shows(arrays_at(STEPS - 1)["block.relu"][0])
     view.root.locator(".fs-node", has_text="block.wide").dblclick()

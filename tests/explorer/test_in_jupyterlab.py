@@ -123,20 +123,20 @@ ipywidgets.VBox([number, ipywidgets.HBox([left, right])])
 """
     cell = notebook.run(code)
     left, right = View(cell, 0), View(cell, 1)
-    left.select("kernel").go_to(1)
+    left.select("heads").go_to(1)
     cell.get_by_label("Mine").fill("2")
-    cell.get_by_label("Mine").press("Enter")
+    cell.get_by_label("Mine").press("Tab")
     expect(right.step).to_have_value("2")
-    left.assert_shows(arrays_at(1)["kernel"][:, 0])
+    left.assert_shows(arrays_at(1)["heads"][0])
     right.settle().assert_shows(arrays_at(2)["conv"][0])
     traits = notebook.evaluate("[left.tensor, left.step, right.tensor, right.step]")
-    assert traits == ["kernel", 1, "conv", 2]
+    assert traits == ["heads", 1, "conv", 2]
 
     notebook.run("right.tensor, right.step = 'tokens', 4", 1)
     expect(right.title).to_have_text("tokens")
     expect(cell.get_by_label("Mine")).to_have_value("4")
     right.settle().assert_shows(arrays_at(4)["tokens"][0])
-    expect(left.title).to_have_text("kernel")
+    expect(left.title).to_have_text("heads")
 
 
 def test_it_follows_jupyterlabs_theme(notebook, in_lab):

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from explorer.driving import blocks, expect
+from explorer.driving import blocks, colours, expect
 from explorer.gallery import STEPS, arrays_at
 from PIL import Image
 
@@ -55,9 +55,11 @@ def test_a_fitting_view_for_every_rank(show):
     expect(view.tooltip).to_contain_text("dead")
     view.select("broken").assert_shows(LAST["broken"][0])
     assert view.read(view.cell((4, 4), 1, 3, 3)) == ("[0, 1, 3, 3]", "-Inf")
-    view.select("kernel").press("Next input channel").assert_shows(LAST["kernel"][:, 1])
+    view.select("kernel").press("Next input channel")
+    # A tile has one scale for all its slices.
+    whole = colours(LAST["kernel"].reshape(6, 9, 3))
+    np.testing.assert_array_equal(view.painted(3, 3), whole[:, 3:6])
     view.select("volume").press("Next slice")
-    # A channel has one scale for all its slices.
     assert np.float32(view.read(view.cell((4, 5), 1, 3, 2))[1]) == LAST["volume"][0, 1, 1, 3, 2]
     view.select("heads").assert_shows(LAST["heads"][0])
     view.read(view.cell((6, 6), 3, 2, 5))
@@ -135,8 +137,9 @@ def test_the_header_and_the_histogram(show):
     histogram = view.root.get_by_label("Histogram from")
     histogram.hover(position={"x": 150, "y": 40})
     count, edges = (view.tooltip.locator(part).text_content() for part in ("b", "span"))
-    low, high = map(float, edges.split(" to "))
-    assert int(count.split()[0]) == ((conv >= low) & (conv < high)).sum() > 0
+    counts, exact_edges = np.histogram(conv, 64)
+    low = float(edges.partition(" to ")[0])
+    assert int(count.split()[0]) == counts[np.abs(exact_edges - low).argmin()] > 0
     linear = (view.picture(histogram)[..., 3] == 255).sum()
     assert (view.press("Log").picture(histogram)[..., 3] == 255).sum() > linear
 

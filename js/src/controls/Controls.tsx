@@ -113,6 +113,14 @@ export function NumberBox(props: {
 }) {
   const { label, value, most, onChange, next = (direction) => value + direction } = props;
   const choose = (wanted: number | null) => wanted !== null && onChange(clamp(wanted, 0, most));
+  // Not on `change`: inside a cell, JupyterLab keeps Enter from causing that event.
+  function commit(input: HTMLInputElement) {
+    if (!input.dataset.typing) return;
+    const typed = Number.parseInt(input.value, 10);
+    input.dataset.typing = "";
+    input.value = String(value);
+    choose(Number.isNaN(typed) ? null : typed);
+  }
   return (
     <input
       class="fs-number"
@@ -125,15 +133,12 @@ export function NumberBox(props: {
       onInput={({ currentTarget }) => {
         currentTarget.dataset.typing = "true";
       }}
-      onChange={({ currentTarget }) => {
-        const typed = Number.parseInt(currentTarget.value, 10);
-        currentTarget.dataset.typing = "";
-        currentTarget.value = String(value);
-        choose(Number.isNaN(typed) ? null : typed);
-      }}
+      onBlur={({ currentTarget }) => commit(currentTarget)}
       onKeyDown={(event) => {
+        if (event.key === "Enter") commit(event.currentTarget);
         if (event.key !== "ArrowUp" && event.key !== "ArrowDown") return;
         event.preventDefault();
+        event.currentTarget.dataset.typing = "";
         choose(next(event.key === "ArrowUp" ? 1 : -1));
       }}
     />

@@ -40,7 +40,7 @@ export function BarChart({ size, bars, columns, word, boundaries, tooltip, onWin
     leftAxis(pen, box, span);
     bars.codes.forEach((code, bar) => {
       const x = box.x + (bar + 0.5) * step - width / 2;
-      pen.fillStyle = pen.ink.positive;
+      pen.fillStyle = low < 0 ? pen.ink.positive : pen.ink.accent;
       if (bars.high[bar] > 0) pen.fillRect(x, zero, width, yOf(box, span, bars.high[bar]) - zero);
       pen.fillStyle = pen.ink.negative;
       if (bars.low[bar] < 0) pen.fillRect(x, zero, width, yOf(box, span, bars.low[bar]) - zero);

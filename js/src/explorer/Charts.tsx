@@ -36,7 +36,7 @@ function Trend({ name, snapshot, scalar }: Props & { scalar: boolean }) {
   const answer = useAnswer([rank.value, name], revision.value, () => ask("history", { name }));
   const history = answer.value;
   return (
-    <div class="fs-stage" ref={area}>
+    <div class="fs-stage" ref={area} aria-busy={!answer.fresh}>
       {size && history && (
         <HistoryChart
           size={size}
@@ -58,7 +58,9 @@ export function Distribution({ summary }: { summary: Summary }) {
   return (
     <figure>
       <figcaption>
-        <span class="fs-label">Histogram</span>
+        <span class="fs-label">
+          {options.minus.value === null ? "Histogram" : "Histogram, not of the difference"}
+        </span>
         <LogToggle on={options.logCounts} of="counts" />
       </figcaption>
       <div class="fs-stage" ref={area}>

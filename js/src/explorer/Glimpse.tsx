@@ -13,7 +13,7 @@ export function Glimpse() {
   const { about, snapshot } = answer.value ?? {};
   const arrangement = snapshot?.arrangements.at(0);
   return (
-    <aside class="fs-glimpse" aria-label="Selected tensor">
+    <aside class="fs-glimpse" aria-label="Selected tensor" aria-busy={!answer.fresh}>
       {about && (
         <button type="button" class="fs-link fs-code" onClick={() => open(about.name)}>
           {about.name}

@@ -15,7 +15,8 @@ const SMALL = 60;
 const NEAR = 36;
 /** Laying out more nodes than this takes seconds. */
 const MOST_NODES = 250;
-const ZOOMS = [0.25, 0.4, 0.6, 0.8, 1, 1.25];
+const ZOOMS = [0.25, 0.4, 0.55, 0.7, 0.85, 1, 1.25];
+const SMALLEST_LEGIBLE = 0.7;
 const CHARACTER = 7;
 
 const texts = (node: Node) =>
@@ -58,13 +59,31 @@ function useDrawing() {
   return { ...drawing, small, whole, open, total: flow.length };
 }
 
+/** Dragging the background moves the graph. A finger does that by itself. */
+function startPanning({ currentTarget, target, pointerId, pointerType }: PointerEvent) {
+  const onBackground =
+    (target as Element).closest(".fs-graph > div") && !(target as Element).closest(".fs-node");
+  if (onBackground && pointerType === "mouse")
+    (currentTarget as Element).setPointerCapture(pointerId);
+}
+
+function pan({ currentTarget, pointerId, movementX, movementY }: PointerEvent) {
+  const view = currentTarget as Element;
+  if (view.hasPointerCapture(pointerId)) view.scrollBy(-movementX, -movementY);
+}
+
 export function GraphPanel() {
   const { entry, rows, status, stream, select, options, tab } = useExplorer();
   const { nodes, edges, moreBefore, moreAfter, placement, small, whole, open, total } =
     useDrawing();
   const arrow = useId();
   const [scroller, size] = useSize();
-  const [zoomLevel, setZoomLevel] = useState(ZOOMS.indexOf(1));
+  const [chosenLevel, setZoomLevel] = useState<number | null>(null);
+  const fitting = ZOOMS.findLast(
+    (each) => each <= 1 && each * placement.width <= (size?.width ?? 0),
+  );
+  const fits = whole && fitting !== undefined && fitting >= SMALLEST_LEGIBLE;
+  const zoomLevel = chosenLevel ?? ZOOMS.indexOf(fits ? fitting : 1);
   const zoom = ZOOMS[zoomLevel];
   const markOf = marker(status.value, rows.value, stream.value.names);
   const members = (node: Node) => (isGroup(node) ? node.entries : [node]);
@@ -131,7 +150,7 @@ export function GraphPanel() {
             />
           </span>
         </div>
-        <div class="fs-graph" ref={scroller}>
+        <div class="fs-graph" ref={scroller} onPointerDown={startPanning} onPointerMove={pan}>
           <div style={extent(zoom)}>
             <div style={{ ...extent(1), transform: `scale(${zoom})` }}>
               <svg style={extent(1)} role="img" aria-label="Edges, with the shapes along them">

@@ -54,7 +54,7 @@ export function TensorList() {
     const jumped = Math.abs(nearest - list.scrollTop) > 2 * ROW;
     list.scrollTop = jumped ? (active + 0.5) * ROW - list.clientHeight / 2 : nearest;
     setTop(list.scrollTop);
-  }, [selected, cursor, active < 0, filter, !size]);
+  }, [selected, cursor, active < 0, filter, size?.height]);
 
   function fold(group: Group, shut = !folded.has(group.id)) {
     setFolded(new Set([...folded, group.id].filter((each) => shut || each !== group.id)));
@@ -138,7 +138,8 @@ export function TensorList() {
             const [{ node }, place] = [line, start + offset];
             return (
               <Row
-                key={isGroup(node) ? node.id : node.name}
+                // A row that scrolls out is used again for one that scrolls in.
+                key={place % count}
                 id={`${id}-${place}`}
                 line={line}
                 active={place === active}

@@ -64,7 +64,7 @@ function Zoom({ scene, image }: { scene: Scene; image: string | null }) {
   const { sizes, words } = scene.arrangement;
   const back = window.value ? window : sizes[0] > 1 ? zoomed : null;
   return (
-    <>
+    <span class="fs-zoom">
       {image && scene.view === "map" && (
         <span class="fs-field">
           <Toggle
@@ -113,7 +113,7 @@ function Zoom({ scene, image }: { scene: Scene; image: string | null }) {
           {back === window ? "Zoom out" : `All ${words[0]}s`}
         </button>
       )}
-    </>
+    </span>
   );
 }
 

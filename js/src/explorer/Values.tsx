@@ -120,7 +120,7 @@ export function Values({ name, snapshot, arrangement, bare }: Props) {
         else options.zoomed.value = null;
       }}
     >
-      <div class="fs-stage" ref={stage} aria-busy={!answer.fresh}>
+      <div class="fs-stage" ref={stage} aria-busy={!answer.fresh || !picture.fresh}>
         {drawing()}
         <Trouble answer={answer} />
       </div>
