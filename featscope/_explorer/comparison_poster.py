@@ -73,13 +73,16 @@ def _draw_depth(ax: Axes, outcome: Outcome) -> None:
 
 
 def _draw_grids(place: Any, shown: Differences, match: Match) -> None:
-    tiles = shown.order(by_error=True)[:_TILES]
+    tiles = shown.order(by_error=len(shown.stacks[0]) > _TILES)[:_TILES]
     # A difference this faint would be blank on the scale of the values.
     magnify = 0 < match.gap.error < 0.05
     size = _TILE_PIXELS if len(tiles) > 1 else 3 * _TILE_PIXELS
     pages = shown.pages(tiles, size, size, magnify=magnify)
     labels = ["a", "b", "b − a, magnified" if magnify else "b − a"]
-    axes = place.subplots(3, len(tiles), squeeze=False)
+    # A few tiles stay side by side, and a single one takes the whole width.
+    axes = place.subplots(3, _TILES if len(tiles) > 1 else 1, squeeze=False)
+    for ax in axes[:, len(tiles) :].flat:
+        ax.set_axis_off()
     for row, page, label in zip(axes, pages, labels):
         for ax, codes in zip(row, page["codes"]):
             aspect = "auto" if len(tiles) == 1 else "equal"

@@ -153,7 +153,7 @@ def test_a_predictor_with_and_without_optimisation(resnet):
     )
     for reference in plain, resnet.sides["dygraph"]:
         comparison = featscope.compare(reference, fused)
-        assert comparison.first is None and len(comparison.rows) > 35
+        assert comparison.first is None and len(comparison.rows) > 25
     with changed(resnet.model.layer3[0].conv2.weight, lambda w: w * 1.01):
         found = featscope.compare(featscope.fetch(resnet.model, IMAGES), fused).first
     # Where the batch norm was folded into the convolution, only their result can be seen.

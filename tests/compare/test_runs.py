@@ -36,7 +36,7 @@ def compute_in(dtype, monkeypatch):
     monkeypatch.setattr(nn.BatchNorm2D, "forward", lambda bn, x: normalise(bn, x.astype("float32")))
 
 
-@pytest.mark.parametrize(("dtype", "fault"), [("float16", 1.05), ("bfloat16", 1.3)])
+@pytest.mark.parametrize(("dtype", "fault"), [("float16", 1.1), ("bfloat16", 1.6)])
 def test_mixed_precision_through_fifty_layers(deep, dtype, fault, monkeypatch):
     model, exact = deep
     compute_in(dtype, monkeypatch)

@@ -47,3 +47,13 @@ def test_links_lead_to_files(page):
 def test_the_readme_lists_every_page(readme):
     listed = set(re.findall(r"\]\(docs/([\w-]+\.md)", text_of(ROOT / readme)))
     assert listed == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+def test_the_support_table_is_backed_by_tests():
+    page = ROOT / "docs/support.md"
+    tests = re.findall(r'(?m)^\[([\w-]+)\]: (\S+) "(\w+)"$', text_of(page))
+    assert {label for label, _, _ in tests} == set(re.findall(r"\]\[([\w-]+)\]", text_of(page)))
+    assert "| yes" not in text_of(page)
+    assert [
+        name for _, file, name in tests if f"def {name}(" not in text_of(page.parent / file)
+    ] == []

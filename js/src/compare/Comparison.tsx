@@ -8,10 +8,13 @@ import { PairGrids } from "./PairGrids";
 import { PairList } from "./PairList";
 import type { Pairs } from "./protocol";
 
+const worst = (errors: Float64Array) =>
+  errors.reduce((best, error, place) => (error > errors[best] ? place : best), 0);
+
 export function Comparison({ host }: { host: Host }) {
   const pushed = host.trait<DataView>("_outline").value;
   const pairs = useMemo(() => unpack<Pairs>(pushed), [pushed]);
-  const [row, setRow] = useState(pairs.first ?? pairs.a.length - 1);
+  const [row, setRow] = useState(() => pairs.first ?? worst(pairs.errors));
   const onRow = (wanted: number) => setRow(clamp(wanted, 0, pairs.a.length - 1));
   const [headline, ...evidence] = pairs.verdict;
   const cosine = pairs.cosines[row];

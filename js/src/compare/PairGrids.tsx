@@ -14,7 +14,7 @@ import type { Chosen, Element, Page, PagesQuery, Pair } from "./protocol";
 
 const TITLES = ["a", "b", "b − a"];
 const TILE_SIDE = 60;
-const TALLEST_ROW = 48;
+const TALLEST_ROW = 120;
 
 interface Wish extends Chosen {
   byError: boolean;
