@@ -61,7 +61,9 @@ def compare(
 def _tolerance(name: str, value: Any) -> float | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= value < math.inf:
+    if isinstance(value, bool) or not (
+        isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
+    ):
         raise FeatscopeError(f"{name} must be a number from 0 up, such as 1e-3, not {value!r}.")
     return float(value)
 

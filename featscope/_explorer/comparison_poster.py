@@ -34,7 +34,7 @@ def draw_comparison(outcome: Outcome) -> bytes:
     with matplotlib.style.context("default"):
         figure = Figure(figsize=(_WIDTH, sum(heights)), dpi=_DPI, layout="constrained")
         FigureCanvasAgg(figure)
-        words, depth, grids = figure.subfigures(3, height_ratios=heights)
+        words, depth, grids = np.asarray(figure.subfigures(3, height_ratios=heights))
         colour = POSITIVE_INK if outcome.first else "black"
         write(words, 0.01, 1 - 0.8 / (len(lines) + 2), headline, 130, color=colour, fontsize=10)
         for place, line in enumerate(lines):
@@ -59,8 +59,9 @@ def _draw_depth(ax: Axes, outcome: Outcome) -> None:
     ax.plot(places, limits, "--", drawstyle="steps-mid", color=MUTED, lw=0.8, label="allowed")
     for chosen, colour, label in ((~differs, INK, "agrees"), (differs, POSITIVE_INK, "differs")):
         if chosen.any():
-            style = {"color": colour, "markersize": 3.5, "clip_on": False, "label": label}
-            ax.plot(places[chosen], heights[chosen], "o", **style)
+            ax.plot(
+                places[chosen], heights[chosen], "o", c=colour, ms=3.5, clip_on=False, label=label
+            )
     if outcome.first:
         ax.axvline(outcome.matches.index(outcome.first), color=POSITIVE_INK, lw=0.8, alpha=0.5)
     ax.spines[["top", "right"]].set_visible(False)

@@ -68,8 +68,9 @@ class Differences:
 
     def element(self, at: Sequence[int]) -> dict[str, Any]:
         tile, row, column = at
+        plane, line = divmod(row, self.cut.data.shape[2])
         return {
-            "index": self.cut.index(tile, *divmod(row, self.cut.data.shape[2]), column),
+            "index": self.cut.index(tile, plane, line, column),
             "values": [np.asarray(stack[tile, row, column]) for stack in self.stacks],
         }
 

@@ -77,8 +77,8 @@ def _in_order(
     moves = np.empty((len(a), len(b)), np.uint8)
     best = np.zeros(len(b) + 1, np.int64)
     for row, x in enumerate(a):
-        score = _SAME_OP + sum(weight * (theirs == own[row]) for own, theirs, weight in evidence)
-        score = np.where((ops_b == ops_a[row]) & (not x.is_input), score, -1)
+        alike = sum(weight * (theirs == own[row]) for own, theirs, weight in evidence)
+        score = np.where((ops_b == ops_a[row]) & (not x.is_input), _SAME_OP + alike, -1)
         if x in anchors:
             score[place_in_b[anchors[x]]] = _ANCHORED
         paired, skipped = best[:-1] + score, best[1:].copy()
