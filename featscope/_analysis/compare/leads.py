@@ -71,9 +71,9 @@ def _suspects(outcome: Outcome, match: Match) -> Iterator[str]:
     for (label, side, compared), tensor in zip(outcome.sides(), (match.a, match.b)):
         before = _uncompared(side, tensor, compared)
         weights = weights or [each for each in before if each.kind == "parameter"]
-        ops = [each for each in before if each.kind != "parameter"]
-        # A layer's product before its bias is part of the layer that was just named.
-        if len(ops) > (family(tensor.op) == "add" and len(before) > len(ops)):
+        ops = [each for each in before if _could_be_at_fault(each, tensor)]
+        # A product before its bias is part of the layer that was just named.
+        if len(ops) > (family(tensor.op) == "add" and bool(weights)):
             names = listed(each.name for each in ops)
             yield f"On the way to it in {label}, and not compared: {names}."
         if f"{tensor.name}#2" in side.graph and not (outcome.a.has_ops and outcome.b.has_ops):
@@ -84,6 +84,12 @@ def _suspects(outcome: Outcome, match: Match) -> Iterator[str]:
     if weights:
         names = listed(next(iter(each.aliases), each.name) for each in weights)
         yield f"Check its parameters: {names}. They are compared when both sides record them."
+
+
+def _could_be_at_fault(step: Tensor, named: Tensor) -> bool:
+    """Not a size that was worked out on the way, and not the inside of the named layer."""
+    inside = step.kind == "functional" and step.path == named.path != ""
+    return step.kind != "parameter" and "int" not in step.dtype and not inside
 
 
 def _uncompared(side: Side, tensor: Tensor, compared: Container[str]) -> list[Tensor]:
