@@ -7,7 +7,11 @@ from typing import Any
 from ..._model import op_family
 from .listing import Op
 
-_OPS = {"elementwise_floordiv": "floor_divide", "elementwise_mod": "remainder"}
+_OPS = {
+    "elementwise_floordiv": "floor_divide",
+    "elementwise_mod": "remainder",
+    "tensor_array_to_tensor": "array_to_tensor",
+}
 
 
 def in_modern_terms(op: Op) -> tuple[str, dict[str, Any]]:

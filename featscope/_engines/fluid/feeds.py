@@ -8,8 +8,9 @@ from typing import Any, Mapping
 import numpy as np
 
 from ..._model import Operand, Tapped
+from ..static.arrays import dtype_name
 from .listing import Listing
-from .tensors import dtype_name, is_tensor, tapped_of, tensor_of
+from .tensors import is_tensor, tapped_of, tensor_of
 
 Feed = Mapping[str, Any]
 

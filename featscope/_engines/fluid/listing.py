@@ -9,8 +9,8 @@ from typing import Any, Iterator, NamedTuple
 
 from ..._model import Shape
 from ..sources import Frame, locate, parse_stack
+from ..static.arrays import dtype_name
 from ..static.runtime import base
-from .tensors import dtype_name
 
 DENSE, SPARSE, READER = 7, 8, 15
 LOOPS = ("while", "recurrent")

@@ -24,7 +24,10 @@ from .listing import (
 )
 
 _SIDE_SLOTS = frozenset(
-    ("XShape", "ReserveSpace", "SavedMean", "SavedVariance", "Reserve", "DropoutState", "MatchX")
+    (
+        *("XShape", "ReserveSpace", "SavedMean", "SavedVariance", "Reserve", "DropoutState"),
+        *("MatchX", "OutIndex"),
+    )
 )
 _RESULT_SLOTS = frozenset(("Out", "Y", "Output", "Softmax"))
 

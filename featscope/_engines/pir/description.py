@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any, NamedTuple
 
-from ..._model import GRAD, Graph, Kind, Tensor
+from ..._model import GRAD, Graph, Kind, Shape, Tensor
 from ..static.batch_axes import batch_axis
 from ..static.gradients import gradient_of
 from .gradients import Backward
@@ -20,7 +20,7 @@ _ONE_OUTPUT = frozenset(
     ("batch_norm", "sync_batch_norm", "layer_norm", "group_norm", "instance_norm", "dropout")
 )
 _SIDE_OUTLETS = frozenset(
-    ("xshape", "reserve_space", "reserve", "inner_cache", "dropout_state_out")
+    ("xshape", "reserve_space", "reserve", "inner_cache", "dropout_state_out", "out_index")
 )
 _WRITES_SCOPE = ("builtin.set_parameter", "builtin.shadow_output", "pd_op.load_combine")
 _NOT_A_TENSOR = "it is a tensor array or a sparse tensor: select the tensors that go into it"
@@ -247,7 +247,7 @@ class Description:
         value = self.listing.values[key]
         shape, dtype = declared(value)
         source, code = node.location
-        sources = [(self.tensors[each].shape, self.tensors[each].batch_axis) for each in inputs]
+        sources = [self._layout(each) for each in inputs]
         self.names[key] = name
         self.sites[name] = Site(key, block)
         if self.listing.storage(key) != key:
@@ -267,3 +267,10 @@ class Description:
         )
         if not is_tensor(value):
             self.skipped[name] = _NOT_A_TENSOR
+
+    def _layout(self, name: str) -> tuple[Shape | None, int | None]:
+        """A tensor's shape and batch axis. A tensor array has those of what was put in last."""
+        tensor = self.tensors[name]
+        if tensor.op == "array_write_" and len(tensor.inputs) > 1:
+            return self._layout(tensor.inputs[1])
+        return tensor.shape, tensor.batch_axis

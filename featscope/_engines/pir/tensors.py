@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import paddle
+from paddle.base import core
 
 from ..._model import Shape, Tapped
+from ..static.arrays import array_of
 
 
 def dtype_name(dtype: Any) -> str:
@@ -33,6 +34,7 @@ def tapped_of(tensor: Any, dtype: str) -> Tapped:
     if 0 in shape:
         held = "float32" if dtype.startswith(("bfloat", "float8")) else dtype
         return Tapped(np.empty(shape, held), dtype, shape)
-    if not tensor._place().is_cpu_place():
-        tensor = tensor._copy(paddle.CPUPlace())
-    return Tapped.of(np.asarray(tensor))
+    # A tensor of a scope goes with its scope, whereas this one keeps the memory alive.
+    keeper = core.DenseTensor()
+    keeper._share_data_with(tensor)
+    return Tapped.of(array_of(keeper))

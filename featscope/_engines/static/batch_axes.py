@@ -51,7 +51,7 @@ def _moved(op: str, attrs: Mapping[str, Any], before: Shape, axis: int, after: S
         if axis in gone or (op in _REDUCTIONS and not gone):
             return None
         return axis if len(after) == len(before) else axis - sum(n < axis for n in gone)
-    if op in ("stack", "unsqueeze"):
+    if op in ("stack", "unsqueeze") or (op == "array_to_tensor" and attrs.get("use_stack")):
         added = axes("axis", len(after))
         kept = [n for n in range(len(after)) if n not in added]
         return kept[axis] if axis < len(kept) else None
