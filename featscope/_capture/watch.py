@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import warnings
+import weakref
 from functools import cached_property
 from types import TracebackType
 from typing import Any, Callable, Iterator
@@ -24,6 +25,7 @@ from .stream import Stream
 
 # Late enough for a second model in the same loop to have run, and early enough to save the run.
 _STEP_THAT_CHECKS_SELECTORS = 3
+LARGE_SUMMARIES = 10**9
 
 
 def print_failure(failure: Failure) -> None:
@@ -41,6 +43,7 @@ class Watch:
         self._streams: list[Stream] = []
         self._process = os.getpid()
         self._stopped = False
+        self._has_reader = False
         self._faulted = False
         self._raises_faults = False
         self._detach: Callable[[], None] = lambda: None
@@ -80,6 +83,7 @@ class Watch:
             atexit.unregister(self.stop)
             with self.guard():
                 self._finish()
+            self._hand_over_store()
 
     @cached_property
     def store(self) -> Store:
@@ -94,7 +98,17 @@ class Watch:
         return Ledger(self.options.budget or 0, self.store.drop_values)
 
     def reader(self) -> Reader:
-        return Reader(self.store, self._keys_of, self._publish)
+        """The one reader, which owns the store once the watch has stopped."""
+        reader = Reader(self.store, self._keys_of, self._publish)
+        self._has_reader = True
+        self._hand_over_store()
+        return reader
+
+    def _hand_over_store(self) -> None:
+        """A watch lies in reference cycles, and its file must not wait for the collector."""
+        if self._stopped and self._has_reader:
+            self.store = weakref.proxy(self.store)
+            vars(self).pop("ledger", None)
 
     # What engines use
 
@@ -164,6 +178,12 @@ class Watch:
     def step_recorded(self, stream: Stream) -> None:
         if stream.steps_recorded == _STEP_THAT_CHECKS_SELECTORS:
             self._report_selectors(later_streams=True)
+        if self.store.summary_bytes > LARGE_SUMMARIES:
+            self.note(
+                "The recording's summaries have passed 1 GB, and `budget` does not bound them. "
+                "Raise `every`, or select fewer tensors.",
+                warn=True,
+            )
 
     def _publish(self) -> None:
         if self.active:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .codec import require, seal, unseal
 
 #: SQLite can leave half a page empty for each row, so small rows are merged into one this long.
-_WINDOW = 128 << 10
+_WINDOW = 256 << 10
 _FEW_ROWS = 4
 
 _ENTRY = "SELECT step, ordinal, start, length FROM steps WHERE stream = ?"
@@ -51,6 +51,8 @@ def step_at(connection: sqlite3.Connection, stream: int, ordinal: int) -> int:
     query = "SELECT step FROM steps INDEXED BY steps_by_ordinal WHERE stream = ? AND ordinal = ?"
     row = connection.execute(query, (stream, ordinal)).fetchone()
     require(row and type(row[0]) is int, "some of its steps are missing")
+    entry = entry_from(connection, stream, row[0])
+    require(entry and entry[:2] == (row[0], ordinal), "a step is misnumbered")
     return row[0]
 
 
@@ -61,6 +63,10 @@ def all_steps(connection: sqlite3.Connection, stream: int) -> list[int]:
     require(len(steps) == (last.ordinal + 1 if last else 0), "some of its steps are missing")
     require(set(map(type, steps)) <= {int}, "a step is misnumbered")
     require(all(map(int.__lt__, steps, steps[1:])), "its steps are out of order")
+    # These rows have no checksum, but the index holds a second copy of them.
+    query = "SELECT count(*), total(step % 65521) FROM steps INDEXED BY steps_by_ordinal"
+    copy = connection.execute(f"{query} WHERE stream = ?", (stream,)).fetchone()
+    require(copy == (len(steps), sum(step % 65521 for step in steps)), "a step is misnumbered")
     return steps
 
 
@@ -76,6 +82,7 @@ def read_records(connection: sqlite3.Connection, stream: int, wanted: list[Entry
             require(row, "a step's summaries are missing")
             start, data = row
         blob = data[entry.start - start : entry.start - start + entry.length]
+        require(len(blob) == entry.length, "a step's summaries are cut short")
         records.append(unseal(("steps", stream, entry.step, entry.ordinal), blob))
     return records
 

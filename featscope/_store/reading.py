@@ -160,7 +160,8 @@ class StoreReader:
         def order() -> list[str]:
             ids = self._tracks(self._stream_id(stream)).ids
             names = [tensor.name for tensor in self.graph(stream) if tensor.name in ids]
-            return list(dict.fromkeys([*names, *ids]))
+            require(len(names) == len(ids), "a recorded tensor is missing from its graph")
+            return names
 
         with self._reading():
             return list(self._remember(("recorded", stream), order))

@@ -45,7 +45,7 @@ def encode_record(
         forms.append((summary.dtype, summary.shape, lod, len(parts), len(iterations)))
         if parts or iterations:
             rows += parts + iterations
-    dtypes = tuple((name, dtype_id(name)) for name in {form[0] for form in forms})
+    dtypes = tuple((name, dtype_id(name)) for name in sorted({form[0] for form in forms}))
     outline_length, outline = _encode_outline(tuple(forms), dtypes)
 
     columns = list(zip(*[row[0] for row in rows])) or [()] * len(Summary._fields)

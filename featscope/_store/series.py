@@ -6,6 +6,7 @@ One tensor's history then reads a row for each block, where the log would need e
 from __future__ import annotations
 
 import sqlite3
+from typing import Iterator
 
 import numpy as np
 
@@ -42,9 +43,9 @@ def read_logged(
 def write_tiles(connection: sqlite3.Connection, stream: int, block: int, table: np.ndarray) -> None:
     rows = []
     for series, numbers in enumerate(table):
-        for band, start in enumerate(range(0, len(numbers), BAND)):
-            tile = numbers[start : start + BAND]
-            payload = bytes([len(tile)]) + pack_floats(tile, whole=series >= FIRST_COUNT)
+        for band, start in enumerate(range(0, max(len(numbers), 1), BAND)):
+            tile = pack_floats(numbers[start : start + BAND], whole=series >= FIRST_COUNT)
+            payload = len(numbers).to_bytes(4, "little") + tile
             key = (stream, series, band, block)
             rows.append((*key, seal(("tiles", *key), payload)))
     connection.executemany("INSERT INTO tiles VALUES (?, ?, ?, ?, ?)", rows)
@@ -106,23 +107,32 @@ class SeriesReader:
         self, table: np.ndarray, series: int, band: int, tracks: range, ordinals: range
     ) -> None:
         blocks = range(ordinals.start // BLOCK, -(-min(ordinals.stop, self.sealed) // BLOCK))
-        expected = None
-        for block, blob in self.connection.execute(
-            "SELECT block, data FROM tiles WHERE stream = ? AND series = ? AND band = ?"
-            " AND block >= ? AND block < ? ORDER BY block",
-            (self.stream, series, band, blocks.start, blocks.stop),
-        ):
-            # Later bands start with the block in which their first tensor appeared.
-            require(expected in (None, block), "part of a history is missing")
-            expected = block + 1
-            payload = unseal(("tiles", self.stream, series, band, block), blob)
-            require(0 < payload[0] <= BAND, "a tile has the wrong size")
-            tile = unpack_floats(payload[1:], payload[0] * BLOCK).reshape(-1, BLOCK)
+        found = []
+        for block, known, numbers in self._tiles(series, band, blocks):
+            found.append(block)
+            height = min(known - band * BAND, BAND)
+            require(height >= 0, "a tile has the wrong size")
+            tile = unpack_floats(numbers, height * BLOCK).reshape(height, BLOCK)
             top, left = band * BAND - tracks.start, block * BLOCK - ordinals.start
             tile = tile[max(-top, 0) : len(tracks) - top, max(-left, 0) : len(ordinals) - left]
             top, left = max(top, 0), max(left, 0)
             table[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
-        require(expected in (None, blocks.stop), "part of a history is missing")
+        first = blocks.stop - len(found)
+        require(found == list(range(first, blocks.stop)), "part of a history is missing")
+        if first > blocks.start:  # a band starts with the block in which its first tensor appeared
+            before = [known for _, known, _ in self._tiles(series, 0, range(first - 1, first))]
+            require(before and before[0] <= band * BAND, "part of a history is missing")
+
+    def _tiles(self, series: int, band: int, blocks: range) -> Iterator[tuple[int, int, bytes]]:
+        """Each tile's block, the number of tensors that the stream had then, and its numbers."""
+        key = (self.stream, series, band)
+        for block, blob in self.connection.execute(
+            "SELECT block, data FROM tiles WHERE stream = ? AND series = ? AND band = ?"
+            " AND block >= ? AND block < ? ORDER BY block",
+            (*key, blocks.start, blocks.stop),
+        ):
+            payload = unseal(("tiles", *key, block), blob)
+            yield block, int.from_bytes(payload[:4], "little"), payload[4:]
 
     def of_track(self, series: int, track: int) -> np.ndarray:
         return self.read(series, range(track, track + 1), range(self.count))[0]

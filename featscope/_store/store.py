@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import atexit
 import sqlite3
-import warnings
 import weakref
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Iterable, Mapping
 
-from .._model import Failure, FeatscopeError, FeatscopeWarning, Finding, Graph, SnapshotData
+from .._model import Failure, FeatscopeError, Finding, Graph, SnapshotData
 from . import opening, paths
 from .database import Database, open_databases
 from .documents import Tracks, as_row, put_document
@@ -20,9 +19,8 @@ from .summaries import write_summaries
 from .temporary import new_temporary_file
 from .values import arrays_of, delete_values, write_values
 
-LARGE_SUMMARIES = 1 << 30
 #: Tiles, roll-ups and indexes take about this many bytes for a tensor at a step.
-_INDEX_BYTES = 40
+_INDEX_BYTES = 50
 
 _unfinished: weakref.WeakSet[Store] = weakref.WeakSet()
 
@@ -36,7 +34,8 @@ class Store(StoreReader):
         self._temporary = False
         self._stream_ids: dict[str, int] = {}
         self._written_tracks: dict[str, Tracks] = {}
-        self._summary_bytes = 0
+        #: About how much of the file this process has filled with summaries.
+        self.summary_bytes = 0
 
     @classmethod
     def create(
@@ -156,15 +155,7 @@ class Store(StoreReader):
                 self._latest.pop(stream, None)
             else:
                 self._latest[stream] = Latest(int(step), arrays)
-            before = self._summary_bytes
-            self._summary_bytes += written + _INDEX_BYTES * len(snapshots)
-        if before <= LARGE_SUMMARIES < self._summary_bytes:
-            warnings.warn(
-                f"The summaries in {paths.show(self.path)} have passed 1 GB, and budget= does "
-                "not bound them. Raise every=, or select fewer tensors.",
-                FeatscopeWarning,
-                stacklevel=2,
-            )
+            self.summary_bytes += written + _INDEX_BYTES * len(snapshots)
 
     def drop_values(self, stream: str, steps: Iterable[int]) -> None:
         """Let go of these steps' values. Later ones reuse their place in the file."""

@@ -126,6 +126,9 @@ def _layout_blob(connection: sqlite3.Connection, layout: int) -> bytes:
 def kept_steps(connection: sqlite3.Connection, stream: int, name: str | None) -> list[int]:
     query = "SELECT step, layout FROM kept WHERE stream = ? ORDER BY step"
     rows = connection.execute(query, (stream,)).fetchall()
+    query = "SELECT DISTINCT step FROM chunks WHERE stream = ?"
+    listed = {(step,) for step, _ in rows}
+    require(listed.issuperset(connection.execute(query, (stream,))), "a step is misnumbered")
     holding = {layout for _, layout in rows}
     if name is not None:
         holding = {

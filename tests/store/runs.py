@@ -14,7 +14,6 @@ from featscope._store.codec import seal
 
 #: Lets a script that the `python` fixture runs import this module.
 ENV = {"PYTHONPATH": str(Path(__file__).parents[1])}
-VERSION_1 = Path(__file__).with_name("version-1.featscope")
 
 
 def arrays_at(step, width=8):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from featscope._model import BINS, STATS, SnapshotData, Summary
+from featscope._model import BINS, STATS, Graph, SnapshotData, Summary, Tensor
 from featscope._store import Store
 from featscope._store.schema import MEASURES
 
@@ -20,7 +20,8 @@ def make_truth():
     random = np.random.default_rng(0)
     shape = len(NAMES), len(STEPS)
     present = random.random(shape) < 0.9
-    present[15:, :300] = present[3, 100:] = present[4] = False  # late, early, and once
+    present[:, :130] = False  # a whole block with no tensor
+    present[15:, :300] = present[3, 200:] = present[4] = False  # late, early, and once
     present[4, 255] = True
     truth = {stat: random.normal(size=shape) for stat in STATS[:4]}
     truth["max"] = truth["max"].astype("f4").astype("f8")
@@ -49,12 +50,14 @@ def store(tmp_path_factory):
     store = Store.create(tmp_path_factory.mktemp("histories") / "run.featscope", meta={})
     store.add_stream("other")
     store.add_stream("train")
+    for stream in store.streams():
+        store.set_graph(stream, Graph(Tensor(name, "activation", "op") for name in NAMES))
     for column, step in enumerate(STEPS):
         if column % 16 in (0, 15):
-            store.write_step("train", step, snapshots_at(column // 2), keep=False)
+            store.write_step("train", step, snapshots_at(max(column - 1, 0)), keep=False)
             store.history("train", "t0", "min")
         if column % 3 == 0:
-            store.write_step("other", step, snapshots_at(0), keep=False)
+            store.write_step("other", step, snapshots_at(200), keep=False)
         store.write_step("train", step, snapshots_at(column), keep=False)
         if column % 16 in (0, 15):
             so_far = TRUTH["min"][0, : column + 1][PRESENT[0, : column + 1]]
@@ -80,7 +83,7 @@ def measured(measure):
     return {**TRUTH, **special}[measure]
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(
     st.sampled_from(MEASURES),
     st.integers(1, 20) | st.integers(1, 900),

@@ -78,6 +78,8 @@ def test_any_snapshots(steps):
     with tempfile.TemporaryDirectory() as folder:
         store = Store.create(Path(folder, "run.featscope"), meta={})
         store.add_stream("train")
+        names = {name for snapshots in steps.values() for name in snapshots}
+        store.set_graph("train", Graph(Tensor(name, "activation", "op") for name in names))
         for step in sorted(steps):
             store.write_step("train", step, steps[step], keep=True)
         for reading in every_reading(store, Path(folder)):
