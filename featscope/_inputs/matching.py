@@ -159,8 +159,10 @@ def _agrees(tensor: Tensor, shape: Sequence[int]) -> bool:
 
 
 def _completed(tensor: Tensor, shape: tuple[int, ...]) -> tuple[int, ...] | None:
-    """The shape with the batch axis that it lacks, or with the column that labels lack."""
+    """The shape with the batch axis that it lacks, a grey image's channel, or labels' column."""
     candidates = [(1, *shape)]
+    if len(shape) == 2 and tensor.shape and tensor.shape[1:2] == (1,):
+        candidates.append((1, 1, *shape))
     if tensor.shape and tensor.shape[-1] == 1:
         candidates += [(*shape, 1), (1, *shape, 1)]
     return next((candidate for candidate in candidates if _agrees(tensor, candidate)), None)

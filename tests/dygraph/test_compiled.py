@@ -1,4 +1,4 @@
-"""paddle.jit.to_static and paddle.jit.load."""
+"""paddle.jit.to_static."""
 
 from contextlib import nullcontext
 
@@ -114,14 +114,9 @@ def test_a_compiled_function_around_the_model_says_what_to_do(paddle):
     assert "fc1" in rec.names
 
 
-def test_saving_under_a_watch_and_loading(paddle, tmp_path):
+def test_saving_under_a_watch_is_no_step(paddle, tmp_path):
     net, x, path = mlp(), paddle.randn([2, 4]), str(tmp_path / "model")
     with featscope.watch(net) as rec:
-        expected = net(x)
+        net(x)
         paddle.jit.save(net, path, [paddle.static.InputSpec([None, 4])])
     assert (rec.steps, rec.failure) == ([0], None)
-    loaded = paddle.jit.load(path)
-    with pytest.warns(UserWarning, match=r"fetch\(path"), featscope.watch() as rec:
-        loaded(x)
-    np.testing.assert_allclose(rec["output"].last.values, expected.numpy(), atol=1e-6)
-    assert "featscope.fetch" in rec.skipped["*"]

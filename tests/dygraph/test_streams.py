@@ -261,3 +261,13 @@ def test_a_fault_of_ours_is_one_warning(paddle, monkeypatch):
             y.sum().backward()
     assert len(caught) == 1
     np.testing.assert_array_equal(y.numpy(), net(x).numpy())
+
+
+def test_the_parts_of_a_layer_that_is_no_model_are_no_models(paddle, nn):
+    blocks = nn.Sequential(nn.Sequential(nn.Tanh()), nn.Sequential(nn.Tanh()))
+    with featscope.watch() as rec:
+        blocks(paddle.ones([1, 2]))
+    assert rec.names == [] and "has no parameters" in repr(rec)
+    with featscope.watch(blocks) as rec:
+        blocks(paddle.ones([1, 2]))
+    assert rec.names == ["input[input]", "0.0", "1.0", "output"]

@@ -154,7 +154,7 @@ def test_without_its_files_the_values_are_still_true(copy, reference, onednn):
     shutil.rmtree(copy.graph.parent)
     with featscope.watch(predictor) as recording:
         predict(predictor, X)
-    assert "files were not found" in notes(recording)
+    assert "files were not found" in notes(recording) and "fused" in recording.skipped["*"]
     assert_close(first(recording, "pool2d").last.values, copy.expected["pool2d"])
     assert featscope.fetch(predictor, X).names == recording.names
     assert not any("0x" in name for name in recording.names)
@@ -163,6 +163,31 @@ def test_without_its_files_the_values_are_still_true(copy, reference, onednn):
             assert_close(recording[name].last.values, reference[name].last.values, name)
     with pytest.raises(featscope.FeatscopeError, match="Give the path"):
         featscope.shapes(predictor)
+
+
+def test_the_files_of_an_older_predictor_are_found_with_its_config_gone(net, reference):
+    folder = net.graph.parent  # On 2.6 this variable is the only lead.
+    predictor = predictor_of(folder / net.graph.name, onednn=False)
+    with featscope.watch(predictor) as recording:
+        predict(predictor, X)
+    assert_agrees(recording, reference)
+    assert first(recording, "pool2d").inputs
+
+
+@pytest.mark.paddle(2, 3)
+def test_an_exported_lstm_and_its_predictor(tmp_path):
+    import paddle
+
+    lstm, x = paddle.nn.LSTM(10, 4), X[:, 0]
+    lstm.eval()
+    paddle.jit.save(lstm, str(tmp_path / "lstm"), [paddle.static.InputSpec([None, None, 10])])
+    (graph,) = [*tmp_path.glob("*.json"), *tmp_path.glob("*.pdmodel")]
+    reference, predictor = featscope.fetch(graph, x), predictor_of(graph)
+    expected = lstm(paddle.to_tensor(x))[0].numpy()
+    assert_close(first(reference, "rnn").last.values.swapaxes(0, 1), expected)
+    with featscope.watch(predictor) as recording:
+        predict(predictor, x)
+    assert_agrees(recording, reference)
 
 
 def test_files_that_changed_since_are_not_believed(copy):

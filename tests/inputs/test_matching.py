@@ -60,6 +60,11 @@ def test_a_lone_array_goes_to_the_input_it_fits_and_gains_a_batch_axis():
     np.testing.assert_array_equal(feed["image"], X[:1].astype("float32"))
 
 
+def test_a_grey_image_gains_its_channel_too():
+    grey = Tensor("x", "input", "feed", (), (None, 1, 4, 5), "float32")
+    assert match_inputs([grey], np.ones((4, 5)))["x"].shape == (1, 1, 4, 5)
+
+
 def test_the_feed_is_a_copy():
     own = X.astype("float32")
     assert not np.shares_memory(match_inputs([IMAGE], own)["image"], own)

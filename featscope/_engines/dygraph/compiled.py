@@ -1,4 +1,4 @@
-"""Functions under `paddle.jit.to_static`, and layers from `paddle.jit.load`.
+"""Functions under `paddle.jit.to_static`.
 
 The user's call always runs compiled, so its results stay the same to the bit. On a recorded step
 the original Python runs first as a twin that leaves no mark. Its tensors are recorded only if its
@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable, ContextManager
 
-import numpy as np
 import paddle
 from paddle.jit.dy2static.program_translator import StaticFunction
 
@@ -20,7 +19,7 @@ from .events import Scope, here, muted, watchers
 from .isolation import RandomState, preserved
 from .op_calls import enclosed
 from .tensors import Unreadable, copy, tensors_in
-from .tree import join
+from .twins import agree
 
 _Function = Callable[..., Any]
 _Lifted = Callable[[], ContextManager[None]]
@@ -36,12 +35,6 @@ _OUTSIDE = (
     "A to_static function ran outside any layer call, so the layers inside it are not recorded. "
     f"{_ADVICE}"
 )
-_LOADED = (
-    "A model from paddle.jit.load is one compiled program, so only its inputs, outputs, parameters "
-    "and loss are recorded. For every tensor inside, give the path that it was loaded from to "
-    "featscope.fetch(path, inputs)."
-)
-_TOLERANCES = {"float16": 2e-2, "bfloat16": 5e-2}
 
 
 def install(patches: Patches, lifted: _Lifted) -> None:
@@ -69,17 +62,6 @@ def install(patches: Patches, lifted: _Lifted) -> None:
         return call
 
     patches.wrap(StaticFunction, "__call__", hook)
-
-
-def call_loaded(layer: Any, original: _Function, args: Any, kwargs: Any, lifted: _Lifted) -> Any:
-    for scope in here.scopes:
-        if scope.role != "foreign":
-            scope.trace.stream.skip(join(scope.path, "*"), _LOADED)
-            scope.trace.recorder.note(_LOADED, warn=True)
-    with lifted(), muted():
-        result = original(layer, *args, **kwargs)
-    enclosed("run_program", args, kwargs, result)
-    return result
 
 
 def _explain_outside() -> None:
@@ -158,12 +140,6 @@ def _settle(trace: Any, is_true: bool) -> None:
 
 def _agree(real: Any, twin: Any) -> bool:
     try:
-        first, second = copy(real), copy(twin)
+        return agree(copy(real), copy(twin))
     except Unreadable:
         return False
-    if first.shape != second.shape or first.data is None:
-        return first.shape == second.shape
-    tolerance = _TOLERANCES.get(first.dtype, 1e-3)
-    finite = np.abs(first.data[np.isfinite(first.data)].astype(np.complex128))
-    floor = tolerance * float(finite.max(initial=0.0))
-    return bool(np.allclose(second.data, first.data, tolerance, floor, equal_nan=True))

@@ -80,6 +80,7 @@ def build(trace: Trace, error: BaseException, op: Op | None, backward: bool) -> 
         is_due = place.path in graph and place.path not in trace.step.facts.snapshots
         if is_due and place.ref() is not None and trace.stream.wants(place.path):
             computed[place.path] = copy(place.ref())
+    computed = {**(op.inside if op else {}), **computed}
     call = describe(trace, op, SMALL, backward) if op else None
     return Crash(f"{type(error).__name__}: {error}", graph, call, computed)
 

@@ -7,10 +7,10 @@ import os
 import sys
 import threading
 from contextlib import contextmanager
-from types import FrameType
-from typing import TYPE_CHECKING, Any, Iterator, Literal, Optional, Tuple
+from types import FrameType, MappingProxyType
+from typing import TYPE_CHECKING, Any, Iterator, Literal, Mapping, Optional, Tuple
 
-from ..._model import OpCall
+from ..._model import OpCall, Tapped
 from ..sources import Frame, is_users, locate
 
 if TYPE_CHECKING:
@@ -76,6 +76,8 @@ class Op:
     sketch: OpCall | None = None
     #: A PyLayer or a compiled function, whose results may already be named from within.
     encloses = False
+    #: For the op at which a loaded program failed: that program's tensors before it.
+    inside: Mapping[str, Tapped] = MappingProxyType({})
 
     def __init__(self, scope: Scope, name: str, args: Any, kwargs: Any, result: Any = None) -> None:
         self.scope = scope

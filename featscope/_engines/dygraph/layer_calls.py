@@ -10,7 +10,7 @@ from typing import Any, Callable, ContextManager
 import paddle
 
 from ..patching import Patches, thread
-from . import compiled
+from . import loaded
 from .events import Scope, here, watchers
 from .tree import is_wrapper
 
@@ -48,7 +48,7 @@ def install(
             state.covered = covered or _covers(scopes)
             try:
                 if kind == "loaded":
-                    result = compiled.call_loaded(layer, original, args, kwargs, lifted)
+                    result = loaded.call(layer, original, args, kwargs, lifted)
                 else:
                     result = original(layer, *args, **kwargs)
                 for scope in scopes:
@@ -79,7 +79,7 @@ def listen_outside() -> None:
 
 @functools.lru_cache(maxsize=1024)
 def _kind_of(kind: type) -> str:
-    if any(base.__name__.endswith("TranslatedLayer") for base in kind.__mro__):
+    if loaded.is_loaded(kind):
         return "loaded"
     return "leaf" if kind.__module__.startswith("paddle.nn.layer.") else ""
 

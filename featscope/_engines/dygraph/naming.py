@@ -111,7 +111,7 @@ class Naming:
                     name = f"input[{key}]{suffix}"
                     if (name, ()) not in self._known.described:
                         self._declare(Tensor(name, "input", "data"), tensor, None)
-                    self._name(name, tensor, "input")
+                    self.name(name, tensor, "input")
 
     def entered(self, scope: Scope) -> None:
         parent = scope.parent
@@ -145,7 +145,7 @@ class Naming:
             inputs = (source,) if source else self.names_of(tensors_in(scope.args, scope.kwargs))
             if (name, inputs) not in self._known.described:
                 self._declare_layer(scope, name, inputs, tensor)
-            self._name(name, tensor, "activation", scope.path)
+            self.name(name, tensor, "activation", scope.path)
 
     def ran(self, op: Op) -> bool:
         """Name an op's results, and say whether it belongs to this step."""
@@ -171,7 +171,7 @@ class Naming:
                 described = Tensor(name, "functional", kind, inputs, path=scope.path, attrs=attrs)
                 self._declare(described, tensor, op.site)
             op.outputs += (name,)
-            self._name(name, tensor, "functional")
+            self.name(name, tensor, "functional")
         return True
 
     def loss(self, tensor: Any, site: Site) -> None:
@@ -183,7 +183,7 @@ class Naming:
         )
         if (name, inputs) not in self._known.described:
             self._declare(Tensor(name, "activation", "backward", inputs), tensor, site)
-        self._name(name, tensor, "activation")
+        self.name(name, tensor, "activation")
 
     def same(self, tensor: Any, twin: Any) -> None:
         """Let `tensor` stand for `twin`, which holds the same values."""
@@ -220,7 +220,7 @@ class Naming:
         """Put the next new tensor after this one."""
         self._last = name
 
-    def _name(self, name: str, tensor: Any, kind: Kind, layer: str | None = None) -> None:
+    def name(self, name: str, tensor: Any, kind: Kind, layer: str | None = None) -> None:
         shape = tensor.shape
         if self._batch is None and len(shape):
             self._batch = shape[0]

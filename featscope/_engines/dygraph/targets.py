@@ -12,6 +12,7 @@ from ..._model import GRAD, FeatscopeError, Graph, Tensor
 from .. import static
 from ..protocol import Recorder
 from . import hooks
+from .loaded import is_loaded
 from .signatures import input_names
 from .tree import Tree, parameters_of, unwrapped, walk
 from .watcher import Watcher, could_be_loss
@@ -68,6 +69,8 @@ def _check_selection(recorder: Recorder, layer: Any) -> None:
                 f"{type(layer).__name__}. Select one of its own, or use a name: "
                 "featscope.shapes(model, inputs) lists them all."
             )
+    if any(is_loaded(type(one)) for _, one in walk(layer)):
+        return  # Its names come from a program, which is read when it runs.
     ours = [f"input[{name}]" for name in input_names(layer)] + ["output", "loss"]
     tensors = [Tensor(name, "activation", "") for name in ours]
     tensors += [Tensor(f"@{name}", "activation", "") for name in ours if name in tree.taken]

@@ -21,6 +21,7 @@ _MAX_DEPTH = 8
 # Below this many elements a copy is quicker than making a view.
 _WORTH_A_VIEW = 4096
 _PLAIN = (int, float, str, type(None))
+_NO_MEMORY = "Paddle gave it no memory, or had already freed it."
 
 
 class Unreadable(Exception):
@@ -89,7 +90,7 @@ def read(tensor: Any) -> Tapped:
     if not size:
         return Tapped(np.zeros(shape, "float32" if dtype == "bfloat16" else dtype), dtype, shape)
     if not tensor._is_initialized():
-        raise Unreadable("Paddle gave it no memory, or had already freed it.")
+        raise Unreadable(_NO_MEMORY)
     if not device.is_on_host(tensor):
         return device.tap(tensor, dtype)
     if size < _WORTH_A_VIEW or not tensor.is_contiguous():
@@ -109,6 +110,8 @@ def _owned(tapped: Tapped) -> Tapped:
 
 
 def _read_as_dense(tensor: Any) -> Tapped:
+    if not tensor._is_initialized():
+        raise Unreadable(_NO_MEMORY)
     with muted():
         if tensor.is_selected_rows():
             rows = tensor._get_tensor_from_selected_rows()

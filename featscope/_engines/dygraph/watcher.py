@@ -141,6 +141,8 @@ class Watcher:
                 return self._remember(layer, "loss")
             if not self._finds_models:
                 return "foreign"
+        if is_bare and here.in_layer:
+            return "foreign"  # A part of something that was not taken for a model.
         return self._found(layer) if self._finds_models else self._remember(layer, "foreign")
 
     def _follows_a_model(self, args: Any, kwargs: Any) -> bool:

@@ -3,35 +3,30 @@
 from __future__ import annotations
 
 import weakref
-from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, Iterator, Mapping, Sequence
+from typing import Any, Sequence
 
-import numpy as np
-
-from ..._model import Crash, FeatscopeError, Graph, Tapped
-from ..patching import unwatched
+from ..._model import FeatscopeError, Graph
 from ..protocol import Grads, Recorder
 from ..static import fetch_program, shapes_of
-from ..static.programs import open_model
 from .files import EXPORT_ADVICE, OTHER_JSON, PROGRAM_JSON, WEIGHTS, Files, identify
 from .fluid_file import load_fluid
 from .pir_file import load_pir
-from .runtime import internal, reads_json, static_mode, version
-from .strict import misfit, strict
+from .program import PrivateProgram, private_mode
+from .runtime import internal, reads_json, version
+from .strict import strict
 from .weights import Weight, read_weights
 
 MAX_GRAPH_BYTES = 256 * 2**20
 
 
-class Export:
+class Export(PrivateProgram):
     def __init__(self, files: Files) -> None:
         self.files = files
-        self._is_json = _is_json(files)
-        with self._mode():
-            self._file = (load_pir if self._is_json else load_fluid)(files.graph)
-            self.model = open_model(self._file.program)
-            self.graph: Graph = self.model.graph
+        pir = _is_json(files)
+        with private_mode(pir=pir):
+            self._file = (load_pir if pir else load_fluid)(files.graph)
+            super().__init__(self._file.program, pir=pir)
             #: The tensor behind each name that a Predictor gives an output.
             self.outputs = {
                 name: next(reversed(self.model.names_of(item)), name)
@@ -61,35 +56,9 @@ class Export:
 
     def accept_any_size(self) -> None:
         """Run inputs of other sizes than the declared ones, as a Predictor does."""
-        if not self._is_json:
+        if not self._pir:
             for name in self.inputs:
                 self._file.program.global_block().var(name).desc.set_need_check_feed(False)
-
-    def misfit(self, feed: Mapping[str, Any]) -> str | None:
-        with self._mode():
-            return misfit(self.model, feed)
-
-    def compute(self, feed: Mapping[str, Tapped]) -> dict[str, Tapped]:
-        """Every tensor that the files give for this feed."""
-        with self._mode():
-            isolated = strict(self.model).isolate(_as_feed(feed), False, self.scope)
-            run = isolated.prepare(
-                tuple(t.name for t in self.graph if t.name not in isolated.skipped)
-            )
-            run.execute()
-            return {name: _owned(tapped) for name, tapped in run.tapped()}
-
-    def replay(self, feed: Mapping[str, Tapped], error: Exception) -> Crash | None:
-        """Where the files fail on this feed, or None if they do not."""
-        with self._mode():
-            run = self.model.isolate(_as_feed(feed), False, self.scope).prepare(())
-            crash = run.replay(error)
-        return crash if crash.call else None
-
-    @contextmanager
-    def _mode(self) -> Iterator[None]:
-        with unwatched(), static_mode(pir=self._is_json):
-            yield
 
 
 def _empty(scope: Any, weights: Sequence[Weight]) -> None:
@@ -120,20 +89,3 @@ def _is_json(files: Files) -> bool:
             "or later, or export a .pdmodel there by setting FLAGS_enable_pir_api=0."
         )
     return kind == PROGRAM_JSON
-
-
-def _as_feed(feed: Mapping[str, Tapped]) -> dict[str, Any]:
-    def fed(tapped: Tapped) -> Any:
-        if not tapped.lod:
-            return tapped.data
-        lengths = [list(level) for level in tapped.lod]
-        place = internal("core").CPUPlace()
-        return internal("lod_tensor").create_lod_tensor(tapped.data, lengths, place)
-
-    return {name: fed(tapped) for name, tapped in feed.items()}
-
-
-def _owned(tapped: Tapped) -> Tapped:
-    """A copy that outlives the run whose memory the tap may alias."""
-    data = None if tapped.data is None else np.array(tapped.data)
-    return tapped._replace(data=data, iterations=tuple(map(_owned, tapped.iterations)))

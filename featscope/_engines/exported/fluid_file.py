@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._model import FeatscopeError
-from ..fluid.tensors import DTYPES
+from ..static.arrays import DTYPES
 from .graph_file import GraphFile, damaged, unknown_ops
 from .runtime import first_line, internal, version
 from .weights import Weight

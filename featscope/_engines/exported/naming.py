@@ -70,7 +70,7 @@ class FileNames:
     def learn(self, heard: Heard, feed: Mapping[str, Tapped]) -> None:
         if not self._learning and self._seen.issuperset(heard.outputs):
             return
-        computed = self.export.compute(feed)
+        computed = self.export.compute(feed, self.export.scope)
         folded = _folded(heard, {t.name for t in self.graph if t.op == "batch_norm"}.__contains__)
         found = {
             s: passes for s, passes in copied(heard).items() if self.needs(s) and s not in folded

@@ -1,8 +1,9 @@
 """Finding the files that a Predictor was made from, which Paddle does not tell.
 
 A Predictor made during a watch has its Config noted. For an older one, the paths are read from
-the copy of the Config inside it, or from a Config that a calling frame still holds. These are only
-leads: the files must declare the Predictor's inputs and outputs, and later give its values.
+the copy of the Config inside it. Paddle 2.6 clears that copy, which leaves a Config or a path that
+a calling frame still holds. These are only leads: the files must declare the Predictor's inputs and
+outputs, and later give its values.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import ctypes
 import inspect
 import os
 import struct
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Iterator
@@ -19,6 +21,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ..._model import FeatscopeError
+from ..sources import is_users
 from .export import Export
 from .files import Files, locate
 from .runtime import internal, reads_json
@@ -49,7 +52,7 @@ def note_clone(clone: Any, predictor: Any) -> None:
 def export_of(predictor: Any) -> Export | None:
     """The Predictor's model as its files have it, or None if they cannot be found or read."""
     known = _noted.get(predictor) or _files_inside(predictor)
-    for files in [known] if known else dict.fromkeys(_files_of_callers()):
+    for files in [known] if known else _files_of_callers():
         with suppress(FeatscopeError, OSError):
             export = Export(files)
             same_ends = {*export.inputs} == {*predictor.get_input_names()}
@@ -80,18 +83,23 @@ def _files_of_config(config: Any) -> Files | None:
 
 
 def _files_of_callers() -> Iterator[Files]:
+    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    held = [
+        value
+        for frame in frames
+        if is_users(frame.f_code.co_filename)
+        for value in [*frame.f_locals.values(), *frame.f_globals.values()]
+    ]
     config_class = internal("core").AnalysisConfig
-    frame = inspect.currentframe()
-    while frame:
-        for value in [*frame.f_locals.values(), *frame.f_globals.values()]:
-            files = type(value) is config_class and _files_of_config(value)
-            if files:
-                yield files
-        frame = frame.f_back
+    yield from filter(None, (_files_of_config(one) for one in held if type(one) is config_class))
+    for path in dict.fromkeys(one for one in held if type(one) in (str, type(Path()))):
+        with suppress(FeatscopeError):
+            if os.path.exists(path) or os.path.exists(f"{path}.pdiparams"):
+                yield locate(os.path.abspath(path), reads_json=reads_json())
 
 
 def _shares_a_weight(export: Export, predictor: Any) -> bool:
-    """Whether a Config that merely lies around is this Predictor's. Fusion changes some weights."""
+    """Whether files that merely lie around are this Predictor's. Fusion changes some weights."""
     for name, array in read_weights(export.files, export.weights):
         with suppress(RuntimeError, ValueError):
             if np.ptp(array) and np.array_equal(

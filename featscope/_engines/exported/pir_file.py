@@ -51,7 +51,7 @@ def load_pir(path: Path) -> GraphFile:
                 weights[value.name] = Weight(
                     value.name, tuple(value.shape), value.dtype.name.lower()
                 )
-            else:
+            elif op.name() != "builtin.parameter":  # An LSTM's dropout state is neither.
                 inputs.append(op.attrs().get("name", ""))
     return GraphFile(program, inputs, outputs, list(weights.values()))
 

@@ -13,9 +13,12 @@ from .naming import FileNames, FilesDisagree, OwnNames, copied
 from .runtime import first_line
 
 _OWN_NAMES = (
-    "so its tensors are named after its optimised ops and may differ from the model's, those that "
-    "were fused away cannot be listed, and a failure cannot be replayed. featscope.fetch(path, "
-    "inputs) gives every tensor from the exported files."
+    "so its tensors are named after its optimised ops and may differ from the model's, and a "
+    "failure cannot be replayed."
+)
+_UNLISTED = (
+    "the tensors that the Predictor's optimiser fused away cannot be listed without its exported "
+    "files. featscope.fetch(path, inputs) gives them all"
 )
 
 
@@ -29,7 +32,7 @@ class Watched:
         if export is None:
             recorder.note(
                 f"The Predictor's exported files were not found, {_OWN_NAMES} "
-                "So does a Predictor made from files inside the watch."
+                "To avoid that, start the watch before the Predictor is made from its files."
             )
         if recorder.selection.grads:
             recorder.note(
@@ -62,6 +65,8 @@ class Watched:
             for name, reason in self._naming.skipped.items():
                 if name not in self.stream.graph or self.stream.wants(name):
                     self.stream.skip(name, reason)
+            if not self.has_files:
+                self.stream.skip("*", _UNLISTED)
         step.end()
 
     def fail(self, step: Step, heard: Heard, feed: Mapping[str, Tapped], error: Exception) -> None:
@@ -81,7 +86,7 @@ class Watched:
 
     def _replay(self, export: Export, feed: Mapping[str, Tapped], error: Exception) -> Crash | None:
         try:
-            crash = export.replay(feed, error)
+            crash = export.replay(feed, export.scope, error)
         except Exception as fault:
             self.recorder.note(f"The failed step could not be replayed: {first_line(fault)}.")
             return None

@@ -11,7 +11,7 @@ from typing import BinaryIO, Iterator, NamedTuple, Sequence
 import numpy as np
 
 from ..._model import FeatscopeError, format_shape
-from ..fluid.tensors import DTYPES
+from ..static.arrays import DTYPES
 from .files import WEIGHTS, Files, identify
 from .runtime import internal
 
