@@ -73,6 +73,11 @@ def family(op: str) -> str:
     return _RENAMED.get(plain, plain)
 
 
+def forward_op(op: str) -> str:
+    """`embedding` for embedding_grad and embedding_sparse_grad. A forward op is its own."""
+    return re.sub(r"(_sparse)?_grad_?$", "", op)
+
+
 def is_layer(op: str) -> bool:
     """Whether this is a dygraph layer's class, inside which any ops may run unseen."""
     return op[:1].isupper()

@@ -74,9 +74,9 @@ class Kit:
     def sums(self, tensors):
         return self.add_n(tensors)
 
-    def optimizer(self, rate):
+    def optimizer(self, name, rate):
         parameters = [parameter for layer in self.layers for parameter in layer.parameters()]
-        return self.paddle.optimizer.SGD(rate, parameters=parameters)
+        return getattr(self.paddle.optimizer, name)(rate, parameters=parameters)
 
 
 class FluidKit:
@@ -129,13 +129,15 @@ class FluidKit:
     def tile(self, x, times):
         return self.expand(x, times)
 
-    def optimizer(self, rate):
-        return self.fluid.optimizer.SGD(rate)
+    def optimizer(self, name, rate):
+        return getattr(self.fluid.optimizer, name)(rate)
 
 
 class Outcome(NamedTuple):
     recording: object
     error: Exception
+    #: Each step's loss, where there is training.
+    results: list
 
     @property
     def failure(self):
@@ -181,42 +183,48 @@ def dygraph_mode():
         yield Kit()
 
 
-def run(mode, build, batches, *, rate=None, declare=None, **options):
+def run(mode, build, batches, *, rate=None, optimizer="SGD", declare=None, **options):
     """Watch `build(kit)`, a function of tensors, on each batch: a dict of arrays by argument.
 
     With a `rate`, the mean of its result is minimised. Static inputs are declared with the sizes
     in `declare`, and otherwise with none, so that a mistake shows at run time.
     """
     runner = _run_static if mode == "static" else _run_dygraph
-    with runner(build, batches[0], rate, declare or {}) as step:
-        error = None
+    training = None if rate is None else (optimizer, rate)
+    with runner(build, batches[0], training, declare or {}) as step:
+        error, results = None, []
         with featscope.watch(**options) as recording:
             try:
                 for batch in batches:
-                    step(batch)
+                    results.append(step(batch))
             except Exception as raised:
                 error = raised
-    return Outcome(recording, error)
+    return Outcome(recording, error, results)
 
 
 @contextlib.contextmanager
-def _run_static(build, example, rate, declare):
+def _run_static(build, example, training, declare):
     with static_mode() as (kit, static):
         inputs = {
             name: static.data(name, declare.get(name, [None] * array.ndim), array.dtype.name)
             for name, array in example.items()
         }
         result = build(kit)(**inputs)
-        if rate is not None:
+        if training:
             result = kit.mean(result)
-            kit.optimizer(rate).minimize(result)
+            kit.optimizer(*training).minimize(result)
         executor = static.Executor(static.cpu_places(1)[0])
         executor.run(static.default_startup_program())
-        yield lambda batch: executor.run(feed=batch, fetch_list=[result])
+
+        def step(batch):
+            (fetched,) = executor.run(feed=batch, fetch_list=[result])
+            return fetched.item() if training else None
+
+        yield step
 
 
 @contextlib.contextmanager
-def _run_dygraph(build, example, rate, declare):
+def _run_dygraph(build, example, training, declare):
     with dygraph_mode() as kit:
         function = build(kit)
 
@@ -227,14 +235,17 @@ def _run_dygraph(build, example, rate, declare):
         model = Model()
         for index, layer in enumerate(kit.layers):
             model.add_sublayer(f"layer{index}", layer)
-        optimizer = None if rate is None else kit.optimizer(rate)
+        optimizer = training and kit.optimizer(*training)
 
         def step(batch):
             result = model(**{name: kit.to_tensor(array) for name, array in batch.items()})
-            if optimizer:
-                result.mean().backward()
-                optimizer.step()
-                optimizer.clear_grad()
+            if not optimizer:
+                return None
+            loss = result.mean()
+            loss.backward()
+            optimizer.step()
+            optimizer.clear_grad()
+            return float(loss)
 
         yield step
 

@@ -4,7 +4,7 @@ import linecache
 
 import numpy as np
 import pytest
-from analysis.kit import MODES, input_name, ones, run, static_mode, the_input
+from analysis.kit import MODES, dygraph_mode, input_name, ones, run, static_mode, the_input
 
 import featscope
 from featscope._model import op_family
@@ -130,7 +130,7 @@ def test_linear_layer_after_flatten(mode):
     assert "(2, 4, 6, 6)" in failure.message
 
 
-@pytest.mark.parametrize("mode", ["static", "dygraph"])
+@pytest.mark.parametrize("mode", [pytest.param("static", marks=pytest.mark.paddle(3)), "dygraph"])
 @pytest.mark.paddle(2, 3)
 def test_channels_last_image_into_a_convolution(mode):
     def build(kit):
@@ -161,6 +161,34 @@ def test_ids_that_start_at_one(mode):
 
 
 @every_mode
+def test_id_that_only_the_backward_pass_refuses(mode):
+    def build(kit):
+        table = kit.embedding(10, 4)
+        return lambda tokens: table(tokens)
+
+    message = run(mode, build, [{"tokens": np.array([[4, -1]])}], rate=0.1).failure.message
+
+    assert f"Id -1 at position [0, 1] of {input_name(mode, 'tokens')}" in message
+    assert "padding_idx" in message
+    assert "In user code" not in message
+
+
+@pytest.mark.paddle(1)
+def test_position_on_the_second_device():
+    with static_mode() as (kit, fluid):
+        loss = kit.mean(kit.embedding(10, 4)(kit.reshape(fluid.data("ids", [None], "int64"), [-1])))
+        executor = fluid.Executor(fluid.CPUPlace())
+        executor.run(fluid.default_startup_program())
+        program = fluid.CompiledProgram(fluid.default_main_program())
+        program = program.with_data_parallel(places=fluid.cpu_places(2))
+        with featscope.watch() as recording, pytest.raises(fluid.core.EnforceNotMet):
+            executor.run(program, {"ids": np.array([0, 1, 2, 3, 12, 5])}, [loss])
+
+    assert "Id 12 at position [1] of ids" in recording.failure.message
+    assert "device 1 of 2, whose share of the batch starts at row 3" in recording.failure.message
+
+
+@every_mode
 def test_label_out_of_range_beside_an_ignored_one(mode):
     def build(kit):
         return lambda scores, label: kit.cross_entropy(scores, label, ignore_index=255)
@@ -176,11 +204,11 @@ def test_label_out_of_range_beside_an_ignored_one(mode):
 @pytest.mark.parametrize("mode", ["static", "dygraph"])
 @pytest.mark.paddle(2, 3)
 def test_gather(mode):
-    batch = {"rows": ones(5, 3), "index": np.array([0, 4, 9])}
+    batch = {"rows": ones(5, 3), "index": np.array([0, 4, 99])}  # 2.6 refuses only 15 and up
     failure = run(mode, lambda kit: lambda rows, index: kit.gather(rows, index), [batch]).failure
 
     assert failure.op == "gather"
-    assert f"Index 9 at position [2] of {input_name(mode, 'index')}" in failure.message
+    assert f"Index 99 at position [2] of {input_name(mode, 'index')}" in failure.message
     assert "valid indices are 0 to 4" in failure.message
 
 
@@ -208,6 +236,35 @@ def test_computed_shape_names_the_op_that_made_the_value(mode):
 
     assert "The -4 was computed by" in message
     assert f"{input_name(mode, 'used')} = [1, 7]" in message
+
+
+@pytest.mark.parametrize("mode", ["static", "dygraph"])
+@pytest.mark.paddle(2, 3)
+def test_computed_size_of_a_new_tensor(mode):
+    def build(kit):
+        return lambda length: kit.zeros([length - 4, 3])
+
+    batch = {"length": np.array([1], "int32")}
+    message = run(mode, build, [batch], declare={"length": [1]}).failure.message
+
+    assert "The shape [-3, 3] has -3 on axis 0" in message
+    assert f"from {input_name(mode, 'length')} = [1]" in message
+
+
+@pytest.mark.parametrize("mode", ["static", "dygraph"])
+@pytest.mark.paddle(2, 3)
+def test_skip_connection_after_rounding(mode):
+    def build(kit):
+        def forward(image):
+            small = kit.pool(kit.pool(image, 2), 2)
+            return kit.concat([kit.interpolate(small, scale_factor=4), image], 1)
+
+        return forward
+
+    failure = run(mode, build, images((28, 32), (32, 30)), declare=IMAGE).failure
+
+    assert failure.step == 1
+    assert "from 30 to a multiple of 4: 28 or 32" in failure.message
 
 
 @pytest.mark.parametrize("mode", ["static", "dygraph"])
@@ -243,6 +300,27 @@ def test_feed_that_does_not_match(feed, expected):
 
     assert failure.step == 1
     assert [part for part in expected if part not in failure.message] == []
+
+
+@pytest.mark.paddle(2, 3)
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ([ones(2, 1, 4, 4)] * 2, "it supplied 2 arguments, and forward takes 1"),
+        ([], "missing 1 required positional argument: 'x'"),
+        ([ones(1, 4, 4)], "rank 3 against 4"),
+        ([np.ones((2, 1, 4, 4))], "dtype float64 against float32"),
+    ],
+)
+def test_dygraph_call_that_does_not_match(arguments, expected):
+    with dygraph_mode() as kit:
+        model = kit.conv(1, 2, 3)
+        with featscope.watch(model) as recording, pytest.raises((TypeError, ValueError)):
+            model(kit.to_tensor(ones(2, 1, 4, 4)))
+            model(*map(kit.to_tensor, arguments))
+
+    assert recording.failure.step == 1
+    assert expected in recording.failure.message
 
 
 @pytest.mark.paddle(1)

@@ -166,9 +166,9 @@ def test_selecting_nothing_is_no_fault(mode):
 
 
 @every_mode
-@pytest.mark.parametrize("dead", [8, 16])
+@pytest.mark.parametrize("dead", [5, 8, 16])
 def test_dead_channels(mode, dead):
-    bias = np.where(np.arange(16) < dead, -20, 0).astype("float32")
+    bias = np.where(np.arange(16) < dead, -30, 0).astype("float32")
     outcome = run(mode, stack(2, "relu", bias=bias), rows(8), rate=0.01, declare=ROWS, params=True)
     finding = only(outcome.findings, "dead-channels")
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Sequence
 
-from ..._model import Crash, Failure, OpCall, Shape, Tapped, printable
+from ..._model import GRAD, Crash, Failure, OpCall, Shape, printable
 from ..lineage import Lineage, ancestors
-from ..spelling import family, is_layer
+from ..spelling import family, forward_op, is_layer
 from ..wording import arrows, given, inside, listed, made_at
 from .checking import find_cause, scene_in_graph, scene_of
+from .devices import failing_share
 from .feeds import check_arguments, check_batch
+from .ids import check_ids
 from .scene import Argument, Cause, Scene
 from .summaries import paddle_operator, paddle_summary
 from .tracing import SHOWN_VALUES, show_values
@@ -22,10 +25,11 @@ _CONTAINERS = frozenset({"while", "if", "conditional_block", "recurrent", "run_p
 
 def explain(crash: Crash, step: int) -> Failure:
     call = crash.call or OpCall(paddle_operator(crash.error) or "")
+    share = failing_share(crash, call)
     shapes: dict[str, Shape] = {}
     values: dict[str, Any] = {}
     for name, tapped in crash.computed.items():
-        piece = _current(tapped)
+        piece = share.of(tapped)
         shapes[name], values[name] = tuple(piece.shape), piece.data
     scene = scene_of(call, crash.graph, shapes, values)
 
@@ -43,6 +47,7 @@ def explain(crash: Crash, step: int) -> Failure:
         lines.append(f"{f'It raised {kind}' if is_layer(call.op) else 'Paddle says'}: {summary}")
     elif summary and raiser and _ran_on(call, raiser):
         lines.append(f"Paddle raised in {raiser}: {summary}")
+    lines += share.lines
     told = "\n".join(lines)
     inputs = [(argument, _small(scene, argument)) for argument in scene.arguments]
     if any(values or str(argument) not in told for argument, values in inputs):
@@ -74,12 +79,6 @@ def _chain_lines(chains: Sequence[Sequence[str]], lineage: Lineage) -> list[str]
     return lines
 
 
-def _current(tapped: Tapped) -> Tapped:
-    while tapped.iterations or tapped.parts:
-        tapped = tapped.iterations[-1] if tapped.iterations else tapped.parts[0]
-    return tapped
-
-
 def _headline(call: OpCall, step: int) -> str:
     if not call.op:
         return f"The run failed at step {step}, in an op that could not be found."
@@ -105,9 +104,16 @@ def _causes(crash: Crash, call: OpCall, scene: Scene) -> list[Cause]:
         # Paddle 3 checks no feed, so a wrong one fails in the first op that minds.
         reached = {argument.name for argument in scene.arguments}
         reached |= {tensor.name for name in reached for tensor in ancestors(crash.graph, name)}
-        own = None if call.backward else find_cause(scene)
-        found = [check_batch(crash, reached), _emptied(scene) or own or _dtypes(scene, crash)]
+        own = _in_backward(scene) if call.backward else find_cause(scene)
+        batch = check_batch(crash, reached)
+        found = [batch, _emptied(scene) or own or (None if batch else _dtypes(scene, crash))]
     return [cause for cause in found if cause]
+
+
+def _in_backward(scene: Scene) -> Cause | None:
+    """Some ids are checked only on the way back. Shapes are not: the forward op accepted them."""
+    arguments = [argument for argument in scene.arguments if not argument.name.endswith(GRAD)]
+    return check_ids(replace(scene, op=forward_op(scene.op), arguments=arguments))
 
 
 def _is_empty(shape: Shape | None) -> bool:
@@ -140,11 +146,13 @@ def _dtypes(scene: Scene, crash: Crash) -> Cause | None:
     dtypes = {argument.dtype for argument in scene.arguments}
     if len(dtypes) < 2 or "type" not in paddle_summary(crash.error).lower():
         return None
+    if scene.family in ("embedding", "cross_entropy", "nll_loss", "gather"):
+        return None  # ids rightly differ from what they look up
     first = scene.arguments[0]
     other = next(argument for argument in scene.arguments if argument.dtype != first.dtype)
     lines = [f"{first.name} is {first.dtype}, and {other.name} is {other.dtype}."]
     weight = crash.graph.get(other.name)
-    if weight and weight.kind == "parameter" and scene.family != "embedding":
+    if weight and weight.kind == "parameter":
         computed = crash.computed
         same = takewhile(
             lambda name: name not in computed or computed[name].dtype == first.dtype,

@@ -68,6 +68,10 @@ def check_ids(scene: Scene) -> Cause | None:
         if low == 0:
             seem = f"That is just one too high. If the {plural} start at 1,"
         lines.append(f"{seem} subtract 1 from them, or allow for {size + 1}.")
+    elif value == -1 and family(scene.op) == "embedding":
+        lines.append(
+            "If -1 marks padding, replace it with a row's id, and set padding_idx to that."
+        )
     elif noun == "label" and value in (-1, -100, 255):
         lines.append(f"If {value} marks what to leave out, set ignore_index={value}.")
     return Cause(lines, [allowed.ids.name], certain=bool(sure.any()))

@@ -15,7 +15,7 @@ _OPERATOR = re.compile(r"\[operator < (?:pd_op\.)?([\w.]+) > error\]")
 
 def paddle_summary(error: str) -> str:
     text = _HEADING.split(error)[-1].strip()
-    if 'File "' in text and (found := list(_ERROR.finditer(text))):
+    if ('File "' in text or "In user code:" in text) and (found := list(_ERROR.finditer(text))):
         text = text[found[-1].start() :].strip()
     text = _PREFIX.sub("", text) or text
     message = " ".join(_TAIL.split(text)[0].split())

@@ -29,7 +29,8 @@ class _Target(NamedTuple):
 def check_target(scene: Scene) -> Cause | None:
     kind = scene.family
     if kind == "full":
-        target = _target(scene, _SHAPE_SLOTS, ("shape",), data=0)
+        # Dygraph calls the first argument of any function `x`.
+        target = _target(scene, _SHAPE_SLOTS, ("shape", "x"), data=0)
         return target and _negative(scene, target, 0, "The shape", "No size may be negative")
     if not scene.arguments:
         return None

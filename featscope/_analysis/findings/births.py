@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._model import GRAD, OpCall, Operand, StepFacts, Summary, Tensor
 from ..lineage import ancestors, maker, real_users
-from ..spelling import family
+from ..spelling import family, forward_op
 from ..wording import counted, inside, listed, number, position
 from .context import Context
 from .sightings import Sighting, Sightings, first_bad, reenact
@@ -143,11 +143,11 @@ class Birth:
                 if passer.name + GRAD not in self.facts.snapshots:
                     passers += [op for op in real_users(graph, passer.name) if op not in passers]
             made = min(passers, key=lambda op: family(op.op) not in _ADVICE, default=None)
-        kind = family(made.op.rpartition("_grad")[0] or made.op) if made else ""
+        kind = family(forward_op(made.op)) if made else ""
         return [
             f"{self._word()} was born in the backward pass{f' of {_place(made)}' if made else ''}.",
             self._evidence(),
-            "The forward pass was finite.",
+            "The loss was finite.",
             _ADVICE.get(kind, _CLIP),
         ]
 
@@ -184,7 +184,7 @@ class Birth:
 
 def _place(made: Tensor | OpCall) -> str:
     """As "the division (divide) in norm at train.py:12 (`return x / total`)"."""
-    op = made.op.rpartition("_grad")[0] or made.op
+    op = forward_op(made.op)
     text = f"{_NOUNS[family(op)]} ({op})" if family(op) in _NOUNS else op
     text += inside(made)
     text += f" at {made.source}" if made.source else ""

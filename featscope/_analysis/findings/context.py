@@ -130,6 +130,8 @@ class Context:
         tensor = self.graph[name]
         if tensor.kind in ("input", "parameter", "gradient"):
             return given(tensor.kind, self.label(name))
+        if tensor.op == "backward":
+            return f"the {self.label(name)}"
         return f"{self.label(name)} ({made_at(tensor)})"
 
     def lineage(self, facts: StepFacts) -> Lineage:
@@ -148,6 +150,11 @@ class Context:
             return False
         earlier = (tensor.name for tensor in ancestors(self.graph, name))
         return self.is_reported(rule, name) or any(self.is_reported(rule, n) for n in earlier)
+
+    def see_first(self, *rules: str) -> list[str]:
+        """A pointer to each of these rules' findings, as the likely cause of a new one."""
+        earlier = filter(None, map(self.casebook.first.get, rules))
+        return [f"See first the {found.rule} finding at step {found.step}." for found in earlier]
 
     def mark(self, rule: str, name: str) -> None:
         self.casebook.reported.add(self._key(rule, self.graph[name]))

@@ -17,19 +17,25 @@ RULE = "dead-channels"
 
 #: The dead share that is an alarm by itself. In an untrained network up to half can be silent.
 MOST = 0.75
-#: The share that is enough when the layer's values lie far below zero.
-HALF = 0.5
+#: Smaller shares that are enough where as many values lie far below zero, and how many times far.
+FAR_SHARES = {0.5: 1, 0.25: 4}
 #: Far below zero is below minus this, and below minus the layer's largest value.
 FAR = 3.0
 #: A wide layer is selective: one photograph leaves up to 80% of a trained ResNet's last one silent.
 WIDE = 256
 MOST_IF_WIDE = 0.95
 FURTHER_IF_WIDE = 3.0
+#: Training pushes units that it has no use for well below zero, while the rest learn.
+FURTHER_IF_LATE = 2.0
 LEAST_CHANNELS = 4
 #: The values that each channel must have had, over one step or several.
 LEAST_VALUES = 16
 FAR_VALUES = 2
 
+#: A layer with fewer zeros than this is healthy.
+_QUIET = 0.5
+#: Training on after one of these findings kills channels, which is then no news.
+_KILLERS = ("input-range", "saturated", "vanishing-gradient")
 _FIRST_LOOK = 1 << 14
 _LARGEST_LOOK = 1 << 22
 _LONGEST_REST = 256
@@ -68,7 +74,7 @@ class DeadChannels:
             return
         if summary.min == 0:
             quietness = summary.zeros / summary.size
-            if quietness < HALF:
+            if quietness < _QUIET:
                 return
         else:
             quietness = min(-summary.mean / (4 * summary.std or 1e-30), 1.0)
@@ -96,7 +102,7 @@ class DeadChannels:
         for start, stop in ((0, first), (first, rows)):
             if start < stop and tapped.data is not None:
                 probe.alive |= tapped.data[start:stop].max(axis=others) > 0
-                if 1 - probe.alive.mean() < HALF:
+                if 1 - probe.alive.mean() < min(FAR_SHARES):
                     self._rest(probe, facts.step)
                     self._suspects.discard(name)
                     return
@@ -152,9 +158,9 @@ class DeadChannels:
             elif (is_dead := self._is_dead(facts, name, probe)) is None:
                 continue
             elif is_dead:
-                unscaled = context.casebook.first.get("input-range")
-                if unscaled and unscaled.step < probe.first_step:
-                    context.casebook.blocked = True  # the updates on such input killed them
+                causes = (context.casebook.first.get(rule) for rule in _KILLERS)
+                if any(cause and cause.step < probe.first_step for cause in causes):
+                    context.casebook.blocked = True
                 else:
                     found.append(self._report(facts, name, relu, probe))
                 probe.axis = None
@@ -185,21 +191,28 @@ class DeadChannels:
         source = made.inputs[0] if family(made.op) in RELUS else name
         return facts.snapshots[source].summary if source in facts.snapshots else None
 
-    def _is_far(self, facts: StepFacts, name: str, channels: int) -> bool:
-        """Whether nearly half the values before the ReLU lie lower than chance would put them."""
+    def _is_far(self, facts: StepFacts, name: str, dead: int, probe: _Probe) -> bool:
+        """Whether values before the ReLU lie lower than chance would put them."""
         before = self._before_relu(facts, name)
-        if before is None:
+        if before is None or probe.alive is None:
             return False
-        limit = -max(FAR, before.max) * (FURTHER_IF_WIDE if channels >= WIDE else 1)
-        below = before.counts[histogram_edges(before)[1:] <= limit].sum()
-        return bool(before.max <= limit or below >= 0.9 * HALF * before.size)
+        channels = len(probe.alive)
+        further = FURTHER_IF_LATE if probe.first_step else 1
+        far = -max(FAR, before.max) * (FURTHER_IF_WIDE if channels >= WIDE else further)
+        tops = histogram_edges(before)[1:]
+        return before.max <= far or any(
+            dead >= share * channels
+            and before.counts[tops <= far * times].sum() >= 0.9 * share * before.size
+            for share, times in FAR_SHARES.items()
+        )
 
     def _is_dead(self, facts: StepFacts, name: str, probe: _Probe) -> bool | None:
         """None while there have been too few values to tell."""
         assert probe.alive is not None
         channels = len(probe.alive)
         dead = channels - int(probe.alive.sum())
-        if probe.values >= FAR_VALUES and channels > 1 and self._is_far(facts, name, channels):
+        judged = probe.values >= FAR_VALUES and channels > 1
+        if judged and self._is_far(facts, name, dead, probe):
             return True
         # With few channels, chance alone silences most of them.
         beyond_chance = dead == channels or dead >= channels / 2 + 1.5 * channels**0.5
@@ -229,6 +242,7 @@ class DeadChannels:
             before
             and f"Before the ReLU, values run from {number(before.min)} to {number(before.max)}.",
             "Check the bias and the initial weights, lower the learning rate, or use a leaky ReLU.",
+            *context.see_first("exploding"),
         )
         context.mark(RULE, relu)
         return finding

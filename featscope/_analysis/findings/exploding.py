@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..._model import GRAD, Finding, StepFacts
+from ..lineage import maker
 from ..spelling import RELUS
 from ..wording import arrows, number
 from .context import Context, Roles, scale
@@ -13,6 +14,8 @@ RULE = "exploding"
 GROWTH = 1e3
 #: Over layers: this many times the size of the inputs, counted in the same way.
 AMPLIFICATION = 1e4
+#: How many times higher than the first batch's a loss can be while it falls on the whole.
+_BATCH_NOISE = 10
 
 
 class Exploding:
@@ -63,8 +66,9 @@ class Exploding:
             return []
 
         sizes = {name: self._size(facts, name) for name in large}
-        grown, amplified = self._grown(sizes), self._amplified(facts, sizes)
-        if not (grown or amplified) or self._fits_large_targets(facts):
+        grown = None if self._fits_large_targets(facts, _BATCH_NOISE) else self._grown(sizes)
+        amplified = None if self._fits_large_targets(facts, 1) else self._amplified(facts, sizes)
+        if not (grown or amplified):
             return []
         self._sick_step = facts.step
         if RULE in context.casebook.first:
@@ -102,14 +106,16 @@ class Exploding:
             return None
         given = (facts.snapshots.get(tensor.name) for tensor in roles.inputs)
         limit = AMPLIFICATION * max([1.0, *(scale(one.summary) for one in given if one)])
-        last = roles.order[roles.learned[-1]]
+        graph = self._context.graph
+        last = roles.order[maker(graph, graph[roles.learned[-1]]).name]
         hidden = (name for name in sizes if name in roles.families and roles.order[name] < last)
         return next((name for name in hidden if sizes[name] >= limit), None)
 
-    def _fits_large_targets(self, facts: StepFacts) -> bool:
+    def _fits_large_targets(self, facts: StepFacts, slack: float) -> bool:
         """A model that learns prices in the thousands grows too, while its large loss falls."""
         return any(
-            self._first[name][0] >= GROWTH and self._size(facts, name) < self._first[name][0]
+            self._first[name][0] >= GROWTH
+            and self._size(facts, name) < slack * self._first[name][0]
             for name in self._context.roles.losses
             if name in facts.snapshots and name in self._first
         )

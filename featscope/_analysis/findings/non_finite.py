@@ -83,9 +83,7 @@ class NonFinite:
             return []
 
         lines = Birth(context, facts, tensor, self._bad, self._trains).lines()
-        for rule in ("exploding", "input-range"):
-            if rule in casebook.first:
-                lines.append(f"See first the {rule} finding at step {casebook.first[rule].step}.")
+        lines += context.see_first("exploding", "input-range")
         return [context.report(RULE, name, facts.step, *lines)]
 
     def _blames_old_parameters(self, facts: StepFacts, tensor: Tensor) -> bool:
