@@ -5,8 +5,6 @@ with featscope.watch() as rec:
 featscope.plot.channels(rec["conv2d_0"]).savefig("conv.png")
 """
 
-from __future__ import annotations
-
 import sys as _sys
 from typing import Any as _Any
 

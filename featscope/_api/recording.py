@@ -10,6 +10,7 @@ from .._model.paths import as_path
 from .._recording import Readable, Reader, Track
 from .display import show
 from .export import write_npz
+from .outputs import output_path
 from .tables import recording_table
 
 
@@ -93,11 +94,11 @@ class Recording(Readable):
         """Write the explorer and its data as one HTML page that works offline."""
         from .._explorer import write_report
 
-        write_report(self._reader.refreshed(), as_path(path, "path"))
+        write_report(self._reader.refreshed(), output_path(path, "path", ".html"))
 
     def export(self, path: str | os.PathLike[str], step: int | None = None) -> None:
         """Write one step's kept values to an .npz file, by name. The default is the latest step."""
-        write_npz(self._reader.refreshed(), as_path(path, "path"), step)
+        write_npz(self._reader.refreshed(), output_path(path, "path", ".npz"), step)
 
     def __repr__(self) -> str:
         return recording_table(self._reader.refreshed())

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 
 from .._api import load
+from .._api.outputs import output_path
 from .._model import printable
-from .._model.paths import as_path
 from .._recording import reader_of
 from .show import add_recording_arguments
 
@@ -20,6 +20,6 @@ def run(flags: argparse.Namespace) -> int:
     from .._explorer import write_report
 
     reader = reader_of(load(flags.recording, rank=flags.rank))
-    left_out = write_report(reader, as_path(flags.output, "--output"))
+    left_out = write_report(reader, output_path(flags.output, "--output", ".html"))
     print(printable("\n".join([f"Wrote {flags.output}.", *left_out])))
     return 0

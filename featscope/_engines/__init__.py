@@ -113,4 +113,6 @@ def _engine_for(
             if engine.accepts(target):
                 return engine
     given = "None" if target is None else f"a value of type {type(target).__name__}"
+    if isinstance(target, type):
+        given = f"the class {target.__name__}, in place of an instance,"
     raise FeatscopeError(f"{function} cannot take {given} as its target. Give it {kinds}.")

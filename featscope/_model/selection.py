@@ -78,6 +78,10 @@ class Selection:
                     '"op:conv2d" or "!*.relu".'
                 )
         for item in objects:
+            if isinstance(item, type):
+                raise FeatscopeError(
+                    f'select cannot take a class. For every such layer, give "op:{item.__name__}".'
+                )
             if not any(kind.__module__.startswith("paddle") for kind in type(item).__mro__):
                 raise FeatscopeError(
                     f"select cannot take a value of type {type(item).__name__}. Give a pattern "

@@ -119,3 +119,12 @@ def test_a_fault_of_our_own_is_one_warning_and_ends_the_recording():
         assert not run.watch.active
         assert run.stop().steps == [0]
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("method", ["report", "export"])
+def test_a_recording_is_not_written_over(rec, method, tmp_path):
+    path = tmp_path / "kept.featscope"
+    rec.save(path)
+    with pytest.raises(FeatscopeError, match="is a recording, and would be lost"):
+        getattr(rec, method)(path)
+    assert featscope.load(path).names == rec.names
