@@ -1,67 +1,81 @@
-"""Measure every performance target, each row in a process of its own."""
+"""Measure every performance target, each row in a process of its own, and print Markdown."""
 
 from __future__ import annotations
 
 import argparse
 import os
 import platform
+import re
 import sys
+from contextlib import suppress
 from importlib import import_module, metadata
-
-from rich.console import Console
-from rich.table import Table
+from pathlib import Path
 
 from .measuring import Result, in_new_process
 
-#: Row: module, function and arguments.
+#: Row: what it measures, then its module, function and arguments.
 ROWS = {
-    "summary": ("kernel", "summary"),
-    "large-dygraph": ("watching", "large_tensors", "dygraph"),
-    "large-static": ("watching", "large_tensors", "static"),
-    "small-dygraph": ("watching", "small_tensors", "dygraph"),
-    "small-static": ("watching", "small_tensors", "static"),
-    "resnet": ("training", "resnet"),
-    "skipped-dygraph": ("training", "skipped_steps", "dygraph"),
-    "skipped-static": ("training", "skipped_steps", "static"),
-    "import": ("kernel", "import_time"),
-    "long-run": ("long_run", "long_run"),
+    "summary": ("Summary of a large tensor", "kernel", "summary"),
+    "large-dygraph": ("Large tensors, dygraph", "watching", "large_tensors", "dygraph"),
+    "large-static": ("Large tensors, static", "watching", "large_tensors", "static"),
+    "small-dygraph": ("200 small tensors, dygraph", "watching", "small_tensors", "dygraph"),
+    "small-static": ("200 small tensors, static", "watching", "small_tensors", "static"),
+    "resnet": ("ResNet-18 training", "training", "resnet"),
+    "skipped-dygraph": ("A skipped LeNet step, dygraph", "training", "skipped_steps", "dygraph"),
+    "skipped-static": ("A skipped LeNet step, static", "training", "skipped_steps", "static"),
+    "import": ("`import featscope`", "kernel", "import_time"),
+    "long-run": ("100,000 steps against 10,000", "long_run", "long_run"),
 }
+PAGE = Path(__file__).parents[1] / "docs/performance.md"
+_FIGURES = re.compile(r"(?s)(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)")
 
 
 def measure(row: str) -> list[Result]:
-    module, function, *arguments = ROWS[row]
+    _, module, function, *arguments = ROWS[row]
     return in_new_process(getattr(import_module(f"benchmarks.{module}"), function), *arguments)
 
 
 def describe_machine() -> str:
-    versions = [f"{name} {metadata.version(name)}" for name in ("paddlepaddle", "numpy", "numba")]
+    processor = platform.machine()
+    with suppress(OSError, TypeError):
+        processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
+    names = {"paddlepaddle": "Paddle", "numpy": "NumPy", "numba": "numba", "visualdl": "VisualDL"}
+    versions = ", ".join(f"{name} {metadata.version(key)}" for key, name in names.items())
     return (
-        f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, "
-        f"{', '.join(versions)}. Times are processor time of all threads."
+        f"Measured on the CPU ({processor}, {os.cpu_count()} cores), under "
+        f"{platform.system()} and Python {platform.python_version()},\nwith {versions}."
     )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(ROWS)}")
-    rows = parser.parse_args().rows or list(ROWS)
-    if unknown := set(rows) - set(ROWS):
+    parser.add_argument("--write", action="store_true", help=f"put the figures in {PAGE.name}")
+    flags = parser.parse_args()
+    if unknown := set(flags.rows) - set(ROWS):
         parser.error(f"no row {', '.join(sorted(unknown))}; the rows are {', '.join(ROWS)}")
+    if flags.write and flags.rows:
+        parser.error("--write replaces the whole table, so give it no rows")
     # A waiting OpenMP thread spins, which would count as work.
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="", GLOG_minloglevel="2")
+    os.environ["PYTHONWARNINGS"] = "ignore,error:featscope stopped recording"
 
-    console = Console(width=None if sys.stdout.isatty() else 160)
-    table = Table("row", "what", "measured", "target", "", "from", box=None)
-    missed = 0
-    for row in rows:
-        with console.status(f"Measuring {row}"):
-            results = measure(row)
-        for result in results:
-            missed += not result.met
-            verdict = "met" if result.met else "[red]missed"
-            table.add_row(row, result.what, result.figure, result.target, verdict, result.detail)
-    console.print(describe_machine(), table, highlight=False)
-    return 1 if missed else 0
+    lines = [describe_machine(), "", "| Work | Figure | Target | From |", "|---|---|---|---|"]
+    print(*lines, sep="\n", flush=True)
+    missed = False
+    for row in flags.rows or ROWS:
+        for index, result in enumerate(measure(row)):
+            missed |= not result.met
+            work = "" if index else ROWS[row][0]
+            verdict = "met" if result.met else "**missed**"
+            lines.append(
+                f"| {work} | {result.figure} | {result.target}: {verdict} | {result.detail} |"
+            )
+            print(lines[-1], flush=True)
+    if flags.write:
+        page = _FIGURES.sub(lambda _: "\n".join(lines) + "\n\n", PAGE.read_text("utf-8"))
+        PAGE.write_text(page, "utf-8")
+    return int(missed)
 
 
 if __name__ == "__main__":

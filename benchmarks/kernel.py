@@ -40,7 +40,7 @@ def summary() -> list[Result]:
     return [
         at_least("faster than NumPy", times["numpy"] / ours, 8, detail(times["numpy"])),
         at_least("faster than VisualDL", times["visualdl"] / ours, 6, detail(times["visualdl"])),
-        at_most("against one read", ours / read, 6, detail(read)),
+        at_most("one read", ours / read, 6, detail(read)),
     ]
 
 
@@ -59,4 +59,4 @@ def import_time() -> list[Result]:
         rounds = [[_child_seconds(code, environment) for code in codes] for _ in range(12)]
     start, numpy, ours = map(statistics.median, zip(*rounds[1:]))
     detail = f"{(ours - start) * 1e3:.0f} against {(numpy - start) * 1e3:.0f} ms"
-    return [at_most("against import numpy", (ours - start) / (numpy - start), 2, detail)]
+    return [at_most("`import numpy`", (ours - start) / (numpy - start), 2, detail)]

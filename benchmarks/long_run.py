@@ -67,18 +67,19 @@ def long_run() -> list[Result]:
         long_step, long_peak = in_new_process(_record, long, LONG)
         _draw(short)
         drawing = race({"short": lambda: _draw(short), "long": lambda: _draw(long)}, rounds=3)
-        size = long.stat().st_size / LONG / TENSORS
+        file = long.stat().st_size
         history = seconds(lambda: featscope.load(long)["layer100"].history("std"))
+    size = file / LONG / TENSORS
 
     def ratio(what: str, long: float, short: float, target: float, unit: str) -> Result:
         return at_most(what, long / short, target, f"{long:.2f} against {short:.2f} {unit}")
 
     return [
-        ratio("cost a step", long_step * 1e3, short_step * 1e3, 1.2, "ms"),
-        ratio("peak memory", long_peak, short_peak, 1.2, "MB"),
-        ratio("open and draw the overview", drawing["long"], drawing["short"], 2, "s"),
+        ratio("the cost of a step", long_step * 1e3, short_step * 1e3, 1.2, "ms"),
+        ratio("the peak memory", long_peak, short_peak, 1.2, "MB"),
+        ratio("the time to open and draw the overview", drawing["long"], drawing["short"], 2, "s"),
         at_most(
-            "disk for a tensor a step", size, 300,
-            f"values included; one history opens in {history * 1e3:.0f} ms", " B",
+            "on disk for a tensor a step", size, 300,
+            f"{file / 1e9:.1f} GB, where one history opens in {history * 1e3:.0f} ms", " bytes",
         ),
     ]  # fmt: skip

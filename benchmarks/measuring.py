@@ -12,7 +12,6 @@ T = TypeVar("T")
 
 
 class Result(NamedTuple):
-    what: str
     figure: str
     target: str
     met: bool
@@ -20,11 +19,14 @@ class Result(NamedTuple):
 
 
 def at_least(what: str, value: float, target: float, detail: str) -> Result:
-    return Result(what, f"{value:.1f}×", f"≥ {target:g}×", value >= target, detail)
+    return Result(f"{value:.1f}× {what}", f"≥ {target:g}×", value >= target, detail)
 
 
 def at_most(what: str, value: float, target: float, detail: str, unit: str = "×") -> Result:
-    return Result(what, f"{value:.2f}{unit}", f"≤ {target:g}{unit}", value <= target, detail)
+    digits = {"×": 2, "%": 1}.get(unit, 0)
+    return Result(
+        f"{value:.{digits}f}{unit} {what}", f"≤ {target:g}{unit}", value <= target, detail
+    )
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -2,42 +2,65 @@
 
 from __future__ import annotations
 
+import statistics
 from contextlib import nullcontext
-from typing import Any, Callable, ContextManager
+from functools import partial
+from typing import Any, Callable, ContextManager, NamedTuple
 
 import featscope
 
-from .measuring import Result, at_least, race
+from .measuring import Result, at_least, seconds
 from .models import MODES
-from .rivals import numpy_by_hand, visualdl
+from .rivals import Logger, numpy_by_hand, visualdl
+
+_WARM_UP = 2
 
 
-def _added(run: Any, rivals: dict[str, Any], steps: int, rounds: int) -> dict[str, float]:
-    """Seconds added to a step. Starting and stopping the watch are counted too."""
-
-    def entrant(context: Callable[[], ContextManager[Any]]) -> Callable[[], None]:
-        def train() -> None:
-            with context():
-                for _ in range(steps):
-                    run.step()
-
-        return train
-
-    entrants = {"plain": entrant(nullcontext), "featscope": entrant(featscope.watch)}
-    for name, log in rivals.items():
-        entrants[name] = entrant(lambda log=log: run.logged(log))
-    with featscope.watch():  # loads the kernel and the engine
-        run.step()
-    run.step()
-    times = race(entrants, rounds)
-    plain = times.pop("plain")
-    return {name: (taken - plain) / steps for name, taken in times.items()}
+class _Added(NamedTuple):
+    each_step: float
+    #: For starting, the slow first steps and stopping.
+    once: float
 
 
-def _compare(added: dict[str, float], rival: str, target: float) -> Result:
-    ours, theirs = added["featscope"], added[rival]
+def _turn(run: Any, context: Callable[[], ContextManager[Any]], steps: int) -> _Added:
+    step_times = []
+
+    def train() -> None:
+        with context():
+            step_times.extend(seconds(run.step) for _ in range(_WARM_UP + steps))
+
+    whole = seconds(train)
+    each_step = statistics.mean(step_times[_WARM_UP:])
+    return _Added(each_step, whole - each_step * len(step_times))
+
+
+def _added(run: Any, rivals: dict[str, Logger], steps: int, rounds: int) -> dict[str, _Added]:
+    """Each turn is set against the plain turns on either side of it.
+
+    Every watch is new, so its budget is not full and it writes the values of every step.
+    """
+    entrants = {name: partial(run.logged, log) for name, log in rivals.items()}
+    entrants["featscope"] = featscope.watch
+    _turn(run, featscope.watch, 1)  # loads the kernel and the engine
+    added: dict[str, list[_Added]] = {name: [] for name in entrants}
+    before = _turn(run, nullcontext, steps).each_step
+    for _ in range(rounds):
+        for name, context in entrants.items():
+            each_step, once = _turn(run, context, steps)
+            after = _turn(run, nullcontext, steps).each_step
+            added[name].append(_Added(each_step - (before + after) / 2, once))
+            before = after
+    return {name: _Added(*map(statistics.median, zip(*turns))) for name, turns in added.items()}
+
+
+def _compare(added: dict[str, _Added], rival: str, target: float) -> Result:
+    (ours, once), theirs = added["featscope"], added[rival].each_step
     detail = f"{ours * 1e3:.1f} against {theirs * 1e3:.1f} ms added to a step"
-    return at_least(f"less than {rival}", theirs / max(ours, 1e-9), target, detail)
+    if rival == "NumPy":
+        detail += f", and {max(once, 0) * 1e3:.0f} ms once"
+    if ours < theirs / 50:  # too near zero for a ratio to mean anything
+        return at_least(f"less than {rival}, or better", 50, target, detail)
+    return at_least(f"less than {rival}", theirs / ours, target, detail)
 
 
 def large_tensors(mode: str) -> list[Result]:
@@ -50,12 +73,12 @@ def large_tensors(mode: str) -> list[Result]:
 
     with visualdl() as log:
         run = MODES[mode](build, (64, 3, 64, 64))
-        added = _added(run, {"NumPy": numpy_by_hand, "VisualDL": log}, steps=6, rounds=3)
+        added = _added(run, {"NumPy": numpy_by_hand, "VisualDL": log}, steps=4, rounds=5)
     return [_compare(added, "NumPy", 6), _compare(added, "VisualDL", 4)]
 
 
 def small_tensors(mode: str) -> list[Result]:
-    """200 layers whose outputs have 1,024 values each."""
+    """200 layers whose outputs have 1,024 values each. A turn includes one writing of tiles."""
     from paddle import nn
 
     def build() -> Any:
@@ -63,5 +86,5 @@ def small_tensors(mode: str) -> list[Result]:
         pairs = [(nn.Linear(32, 32, **keep_scale), nn.Tanh()) for _ in range(100)]
         return nn.Sequential(*(layer for pair in pairs for layer in pair))
 
-    added = _added(MODES[mode](build, (32, 32)), {"NumPy": numpy_by_hand}, steps=100, rounds=3)
+    added = _added(MODES[mode](build, (32, 32)), {"NumPy": numpy_by_hand}, steps=128, rounds=3)
     return [_compare(added, "NumPy", 3)]
