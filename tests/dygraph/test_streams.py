@@ -251,10 +251,10 @@ def test_nothing_is_kept_alive_past_its_step(paddle, nn, every):
 
 
 def test_a_fault_of_ours_is_one_warning(paddle, monkeypatch):
-    from featscope._engines.dygraph import naming
+    from featscope._engines.dygraph import declaring
 
     net, x = mlp(), paddle.ones([1, 4])
-    monkeypatch.setattr(naming, "layer_attrs", lambda layer: 1 / 0)
+    monkeypatch.setattr(declaring, "layer_attrs", lambda layer: 1 / 0)
     with pytest.warns(UserWarning, match="stopped recording") as caught, featscope.watch(net):
         for _ in range(3):
             y = net(x)

@@ -149,6 +149,21 @@ def test_what_jit_save_writes_equals_the_layer(tmp_path):
     assert_close(first(featscope.fetch(tmp_path, X), "batch_norm").last.values, expected)
 
 
+@pytest.mark.paddle(2, 3)
+def test_gradients_pass_through_ops_that_the_export_clipped(tmp_path):
+    import paddle
+
+    nn = paddle.nn
+    layer = nn.Sequential(nn.Conv2D(3, 4, 3), nn.InstanceNorm2D(4), nn.Flatten(), nn.Linear(192, 2))
+    paddle.jit.save(layer, str(tmp_path / "net"), [paddle.static.InputSpec([None, 3, 8, 10])])
+    x = paddle.to_tensor(X, stop_gradient=False)
+    layer(x)[:, 1].sum().backward()
+    names = featscope.fetch(tmp_path, X).names
+    recording = featscope.fetch(tmp_path, X, grads=(names[-1], 1))
+    assert_close(recording[names[0]].grad.last.values, x.grad.numpy())
+    assert not any("XShape" in name or "Saved" in name for name in recording.names)
+
+
 @pytest.mark.paddle(1)
 @pytest.mark.parametrize("weights", [None, "__params__"])
 def test_what_paddle_1_writes(tmp_path, weights):

@@ -45,6 +45,9 @@ def test_a_model_with_a_file_for_each_weight(models, text):
     for name, output in zip(predictor.get_output_names(), outputs):
         assert_close(reference[name].last.values, output)
     assert_agrees(recording, reference)
+    # Its convolutions lack attributes that today's backward kernels ask for.
+    differentiated = featscope.fetch(models / "fluid_pnet", text, grads=("conv3.tmp_0", 0))
+    assert differentiated["image"].grad.last.std > 0
 
 
 @pytest.mark.paddle

@@ -134,7 +134,7 @@ class Gradients:
         graph = trace.stream.graph
         if name + GRAD not in graph:
             base = graph[name]
-            trace.naming.add(
+            trace.declaring.add(
                 Tensor(
                     name + GRAD,
                     "gradient",
@@ -149,7 +149,7 @@ class Gradients:
                     base.batch_axis,
                 )
             )
-        trace.naming.follows(name + GRAD)
+        trace.declaring.last = name + GRAD
         if trace.stream.wants(name + GRAD):
             trace.record(name + GRAD, gradient)
             snapshot = trace.step.facts.snapshots.get(name + GRAD)

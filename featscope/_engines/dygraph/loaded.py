@@ -156,7 +156,7 @@ def _blame(scope: Scope, twin: _Twin, error: Exception) -> None:
 
 def _describe(scope: Scope, twin: _Twin, computed: Mapping[str, Tapped]) -> dict[str, str]:
     """Add the program's tensors to the step's graph, and return their names there."""
-    naming, program = scope.trace.naming, twin.program
+    naming, declaring, program = scope.trace.naming, scope.trace.declaring, twin.program
     prefix = "" if scope.role == "model" else scope.name
     outside = {**weights_of(twin.layer), **dict(zip(program.inputs, twin.args))}
     names = {}
@@ -170,10 +170,10 @@ def _describe(scope: Scope, twin: _Twin, computed: Mapping[str, Tapped]) -> dict
         if tensor.kind in ("input", "parameter"):
             continue
         if names[tensor.name] in naming.graph:
-            naming.follows(names[tensor.name])
+            declaring.last = names[tensor.name]
             continue
         tapped = computed.get(tensor.name)
-        naming.add(
+        declaring.add(
             replace(
                 tensor,
                 name=names[tensor.name],

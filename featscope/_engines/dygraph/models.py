@@ -8,7 +8,7 @@ import paddle
 
 from ..._model import Graph
 from ..protocol import Stream
-from .naming import Known
+from .declaring import Known
 from .signatures import input_names
 from .tree import Tree, unwrapped
 

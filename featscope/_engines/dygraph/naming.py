@@ -1,18 +1,17 @@
-"""Turning one step's layer calls and ops into named tensors of the stream's graph."""
+"""Turning one step's layer calls and ops into named tensors."""
 
 from __future__ import annotations
 
 import weakref
-from dataclasses import replace
 from typing import Any, Callable, NamedTuple
 
 import numpy as np
-import paddle
 
-from ..._model import Graph, Kind, Tensor
-from .events import Op, Scope, Site, source_of, users_site
-from .signatures import layer_attrs, op_attrs, op_name, results_of
-from .tensors import Eager, dtype_name, flatten, tensors_in, version_of
+from ..._model import Kind, Tensor
+from .declaring import Declaring
+from .events import Op, Scope, Site
+from .signatures import op_attrs, op_name, results_of
+from .tensors import Eager, flatten, tensors_in, version_of
 from .tree import Place, Tree, join
 
 #: Tensors named in one step. A loop that generates text or boxes could otherwise go on for ever.
@@ -33,35 +32,21 @@ class Seen(NamedTuple):
     layer: str | None
 
 
-class Known:
-    """What the steps of one stream have in common."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        #: The (name, inputs) that the graph already covers.
-        self.described: set[tuple[str, tuple[str, ...]]] = set()
-        #: A container's name, and the sublayer's tensor that it returns.
-        self.aliases: dict[str, str] = {}
-
-
 class Naming:
     """`offer` is called with each tensor, and its kind, as soon as it has a name."""
 
     def __init__(
-        self, known: Known, tree: Tree, offer: Callable[[str, Any, Kind], None], live: bool
+        self, declaring: Declaring, tree: Tree, offer: Callable[[str, Any, Kind], None]
     ) -> None:
-        self.graph = known.graph
+        self.graph = declaring.graph
         self.seen: dict[str, Seen] = {}
-        self._known = known
+        self._declaring = declaring
+        self._described = declaring.described
         self._tree = tree
         self._offer = offer
-        #: Whether events arrive as they happen, so that the call stack is theirs.
-        self._live = live
         self._by_id: dict[int, Seen] = {}
         self._counts: dict[Any, int] = {}
         self._outside_ops = 0
-        self._last: str | None = None
-        self._batch: int | None = None
         self._refreshed = False
 
     # Looking up
@@ -80,7 +65,7 @@ class Naming:
             return seen.name
         place = self._tree.parameter(tensor)
         if place is not None and place.path not in self.graph:
-            self.declare_parameter(place)
+            self._declaring.parameter(place)
         return place and place.path
 
     def names_of(self, tensors: list[Any]) -> tuple[str, ...]:
@@ -109,8 +94,8 @@ class Naming:
             for suffix, tensor in flatten(value, (Eager, np.ndarray)):
                 if isinstance(tensor, Eager) or tensor.dtype.kind in "biufc":
                     name = f"input[{key}]{suffix}"
-                    if (name, ()) not in self._known.described:
-                        self._declare(Tensor(name, "input", "data"), tensor, None)
+                    if (name, ()) not in self._described:
+                        self._declaring.tensor(Tensor(name, "input", "data"), tensor, None)
                     self.name(name, tensor, "input")
 
     def entered(self, scope: Scope) -> None:
@@ -134,18 +119,30 @@ class Naming:
         if scope.ignored or len(self.seen) >= MAX_TENSORS:
             return
         result = scope.result
-        single = isinstance(result, Eager)
-        if single and not scope.opaque and scope.role != "model" and self._alias(scope, result):
-            return
-        outputs = [("", result)] if single else flatten(result)
-        # All are looked up first, because a layer may return one tensor twice.
-        sources = [None if scope.opaque else self.name_of(tensor) for _, tensor in outputs]
-        for (suffix, tensor), source in zip(outputs, sources):
-            name = scope.name + suffix
-            inputs = (source,) if source else self.names_of(tensors_in(scope.args, scope.kwargs))
-            if (name, inputs) not in self._known.described:
-                self._declare_layer(scope, name, inputs, tensor)
-            self.name(name, tensor, "activation", scope.path)
+        if not isinstance(result, Eager):
+            outputs = flatten(result)
+            # All are looked up first, because a layer may return one tensor twice.
+            sources = [None if scope.opaque else self.name_of(tensor) for _, tensor in outputs]
+            for (suffix, tensor), source in zip(outputs, sources):
+                self._output(scope, scope.name + suffix, tensor, source)
+        elif scope.opaque:
+            self._output(scope, scope.name, result, None)
+        elif scope.role == "model" or not self._is_alias(scope, result):
+            self._output(scope, scope.name, result, self.name_of(result))
+
+    def _output(self, scope: Scope, name: str, tensor: Any, source: str | None) -> None:
+        args = scope.args
+        seen = self._by_id.get(id(args[0])) if len(args) == 1 and not scope.kwargs else None
+        if source:
+            inputs: tuple[str, ...] = (source,)
+        elif seen is not None and seen.ref() is args[0]:  # The usual case, made quick.
+            inputs = (seen.name,)
+        else:
+            inputs = self.names_of(tensors_in(args, scope.kwargs))
+        if (name, inputs) not in self._described:
+            self.names_of([one for one in scope.layer._parameters.values() if one is not None])
+            self._declaring.layer(scope, name, inputs, tensor)
+        self.name(name, tensor, "activation", scope.path)
 
     def ran(self, op: Op) -> bool:
         """Name an op's results, and say whether it belongs to this step."""
@@ -166,10 +163,10 @@ class Naming:
         inputs = self.names_of(operands)
         for place, tensor in enumerate(results):
             name = f"{stem}:{place}" if place else stem
-            if (name, inputs) not in self._known.described:
+            if (name, inputs) not in self._described:
                 attrs = op_attrs(kind, op.args, op.kwargs)
                 described = Tensor(name, "functional", kind, inputs, path=scope.path, attrs=attrs)
-                self._declare(described, tensor, op.site)
+                self._declaring.tensor(described, tensor, op.site)
             op.outputs += (name,)
             self.name(name, tensor, "functional")
         return True
@@ -181,8 +178,8 @@ class Naming:
         inputs = self.names_of([tensor]) or tuple(
             other for other in self.seen if other.partition("[")[0] == output
         )
-        if (name, inputs) not in self._known.described:
-            self._declare(Tensor(name, "activation", "backward", inputs), tensor, site)
+        if (name, inputs) not in self._described:
+            self._declaring.tensor(Tensor(name, "activation", "backward", inputs), tensor, site)
         self.name(name, tensor, "activation")
 
     def same(self, tensor: Any, twin: Any) -> None:
@@ -192,42 +189,14 @@ class Naming:
             seen = seen._replace(ref=weakref.ref(tensor), version=version_of(tensor))
             self._by_id[id(tensor)] = self.seen[seen.name] = seen
 
-    # Declaring
-
-    def declare_parameter(self, place: Place) -> None:
-        parameter: Any = place.ref()
-        known = self.graph.get(place.path)
-        if known is not None and known.attrs.get("trainable") != parameter.stop_gradient:
-            return
-        self.add(
-            Tensor(
-                place.path,
-                "parameter",
-                "parameter",
-                shape=tuple(parameter.shape),
-                dtype=dtype_name(parameter.dtype),
-                path=place.path.rpartition(".")[0],
-                batch_axis=None,
-                attrs={"trainable": not parameter.stop_gradient},
-            )
-        )
-
-    def add(self, tensor: Tensor) -> None:
-        self.graph.add(tensor, self._last)
-        self._last = tensor.name
-
-    def follows(self, name: str) -> None:
-        """Put the next new tensor after this one."""
-        self._last = name
-
     def name(self, name: str, tensor: Any, kind: Kind, layer: str | None = None) -> None:
-        shape = tensor.shape
-        if self._batch is None and len(shape):
-            self._batch = shape[0]
+        shape, declaring = tensor.shape, self._declaring
+        if declaring.batch is None and len(shape):
+            declaring.batch = shape[0]
         version = version_of(tensor)
         seen = Seen(weakref.ref(tensor), name, version, shape, tensor.dtype, len(self.seen), layer)
         self._by_id[id(tensor)] = self.seen[name] = seen
-        self._last = name
+        declaring.last = name
         self._offer(name, tensor, kind)
 
     def _numbered(self, path: str) -> str:
@@ -242,74 +211,17 @@ class Naming:
         path = self.ours(join(parent.path, type(layer).__name__))
         return self._tree.place(layer) or self._tree.adopt(layer, path)
 
-    def _alias(self, scope: Scope, result: Any) -> bool:
-        """Let a container's name lead to its sublayer's tensor, while it always returns that."""
-        seen, aliases = self.find(result), self._known.aliases
+    def _is_alias(self, scope: Scope, result: Any) -> bool:
+        """Whether a container returns a sublayer's tensor, and needs none of its own."""
+        seen = self.find(result)
         from_inside = (
             seen is not None
             and seen.order >= scope.first
             and (seen.layer or "").startswith(f"{scope.path}.")
             and seen.version == version_of(result)
         )
-        target = seen.name if seen and from_inside else None
-        earlier = aliases.get(scope.name)
-        if earlier is None and target and scope.name not in self.graph:
-            aliases[scope.name] = earlier = target
-            tensor = self.graph[target]
-            self.graph.add(replace(tensor, aliases=(*tensor.aliases, scope.name)))
-        if earlier is None:
+        if not self._declaring.alias(scope.name, seen.name if seen and from_inside else None):
             return False
-        if earlier == target:
-            self._offer(earlier, result, "activation")  # The alias may be what is selected.
-            return True
-        tensor = self.graph[aliases.pop(scope.name)]
-        others = tuple(alias for alias in tensor.aliases if alias != scope.name)
-        self.graph.add(replace(tensor, aliases=others))
-        return False
-
-    def _declare_layer(self, scope: Scope, name: str, inputs: tuple[str, ...], value: Any) -> None:
-        layer = scope.layer
-        self.names_of([one for one in layer._parameters.values() if one is not None])
-        tensor = Tensor(
-            name,
-            "activation",
-            type(layer).__name__,
-            inputs,
-            path=scope.path,
-            attrs=layer_attrs(layer),
-        )
-        if isinstance(layer, paddle.nn.layer.rnn.RNNBase):
-            is_state = not name.endswith(f"{scope.name}[0]")
-            tensor = replace(tensor, batch_axis=int(is_state or layer.time_major))
-        self._declare(tensor, value, None, scope.parameters)
-
-    def _declare(
-        self, tensor: Tensor, value: Any, site: Site, parameters: tuple[str, ...] = ()
-    ) -> None:
-        if self._live:
-            self._known.described.add((tensor.name, tensor.inputs))
-        source, code = source_of(site or (users_site() if self._live else None))
-        inputs = (*tensor.inputs, *(name for name in parameters if name not in tensor.inputs))
-        earlier = self.graph.get(tensor.name)
-        if earlier is not None:  # Another branch ran, and gave it other inputs.
-            more = tuple(name for name in inputs if name not in (*earlier.inputs, tensor.name))
-            tensor = replace(earlier, inputs=earlier.inputs + more)
-            self.add(tensor if earlier.source else replace(tensor, source=source, code=code))
-            return
-        shape = tuple(value.shape)
-        self.add(
-            replace(
-                tensor,
-                inputs=inputs,
-                shape=shape,
-                dtype=dtype_name(value.dtype),
-                source=source,
-                code=code,
-                batch_axis=tensor.batch_axis or self._batch_axis(shape),
-            )
-        )
-
-    def _batch_axis(self, shape: tuple[int, ...]) -> int | None:
-        if shape and self._batch in (None, shape[0]):
-            return 0
-        return 1 if len(shape) > 2 and shape[1] == self._batch else None
+        assert seen is not None
+        self._offer(seen.name, result, "activation")  # The alias may be what is selected.
+        return True

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Callable, TypeVar, cast
 
 from ..._model import Kind, Tapped
 from . import births, crashes
+from .declaring import Declaring
 from .events import Op, Scope, muted, users_site
 from .gradients import Gradients
 from .naming import MAX_TENSORS, Naming
@@ -60,7 +61,8 @@ class Trace:
         self.recorded = self.step.recorded
         self.lock = threading.RLock()
         self.closed = False
-        self.naming = Naming(lane.known, model.tree, self._offer, self.recorded)
+        self.declaring = Declaring(lane.known, live=self.recorded)
+        self.naming = Naming(self.declaring, model.tree, self._offer)
         self.gradients = Gradients(self)
         self.follows_gradients = self.recorded and self.recorder.selection.needs_grads
         self.outside = Scope(self, None, "outside")
@@ -268,7 +270,7 @@ class Trace:
             return
         places = [place for place in self.model.tree.parameters if place.ref() is not None]
         for place in places:
-            self.naming.declare_parameter(place)
+            self.declaring.parameter(place)
         for place in places:
             self._offer(place.path, place.ref(), "parameter")
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Mapping
 
 from ..._model import FeatscopeError
 from ..static.arrays import DTYPES
@@ -12,6 +13,7 @@ from .runtime import first_line, internal, version
 from .weights import Weight
 
 _DENSE_TENSOR = 7
+_FOR_GRADIENTS = ("XShape", "SavedMean", "SavedVariance")
 _NO_VARIABLE = ("@EMPTY@", "")
 
 
@@ -29,6 +31,7 @@ def load_fluid(path: Path) -> GraphFile:
         raise unknown_ops(path, unknown)
     try:
         program = internal("framework").Program.parse_from_string(data)
+        _restore_for_gradients(program.global_block(), known)
     except Exception as error:
         raise FeatscopeError(
             f'Paddle {version()} cannot load the graph in "{path}": {first_line(error)}.'
@@ -40,6 +43,22 @@ def load_fluid(path: Path) -> GraphFile:
         outputs={name: program.global_block().vars.get(name) for name in fetched},
         weights=_weights(blocks),
     )
+
+
+def _restore_for_gradients(block: Any, known: Mapping[str, Any]) -> None:
+    """Put back what only a backward pass reads: exporters clip it, and old files never had it."""
+    for op in block.ops:
+        if op.type not in known:
+            continue
+        with suppress(RuntimeError, ValueError):  # The run will say what is wrong with this op.
+            op.desc.check_attrs()
+        for slot in (output.name for output in known[op.type].outputs):
+            if slot in _FOR_GRADIENTS and not (slot in op.output_names and op.output(slot)):
+                source = block.var(op.input("X")[0])
+                shape = (0, *source.shape) if slot == "XShape" else (-1,)
+                name = f"{op.output_arg_names[0]}.{slot}"
+                block.create_var(name=name, shape=shape, dtype=source.dtype)
+                op.desc.set_output(slot, [name])
 
 
 def _parse(path: Path, data: bytes) -> Any:
