@@ -1,5 +1,7 @@
 """Taps on a plain Executor."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from fluid.kit import next_line, random
@@ -280,3 +282,54 @@ def test_a_learning_rate_schedule_reaches_the_copy_with_probes(trains_the_same):
 
     rec = trains_the_same(train, grads=True, params=True)
     assert rec["fc_0.w_0@GRAD"].last.max > 0.01
+
+
+def test_threads_may_run_one_program(kit):
+    doubled = kit.data("x", [2]) * 2
+    flags, flag = kit.fluid.core.globals(), "FLAGS_new_executor_sequential_run"
+
+    def work(number):
+        executor, own = kit.fluid.Executor(kit.place), kit.scope.new_scope()
+        feed = {"x": np.full(2, number, "float32")}
+        return {executor.run(kit.main, feed, [doubled], scope=own)[0][0] for _ in range(10)}
+
+    with featscope.watch() as rec, ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(work, (1, 2))) == [{2}, {4}]
+    assert sorted(rec["x"].history("max")) == [1] * 10 + [2] * 10
+    np.testing.assert_array_equal(rec[doubled].history("max"), rec["x"].history("max") * 2)
+    assert flag not in flags or not flags[flag]
+
+
+def test_a_parameter_that_is_written_after_the_update_keeps_its_gradient(kit):
+    kit.sgd(kit.sum(kit.fc(kit.data("x", [None, 3]), 1, "fc")))
+    weight = kit.main.global_block().var("fc.w_0")
+    kit.ops.assign(weight * 0.5, weight)
+    kit.start()
+    with featscope.watch(grads=True, params=True) as rec:
+        kit.run({"x": np.ones((4, 3), "float32")})
+    assert rec["fc.w_0"].grad.last.values.tolist() == [[4], [4], [4]]
+
+
+def test_a_program_with_no_backward_pass_says_why_it_has_no_gradients(kit):
+    doubled = kit.data("x", [2]) * 2
+    with featscope.watch(grads=True) as rec:
+        kit.run({"x": np.ones(2, "float32")}, doubled)
+    assert "backward pass" in str(rec)
+
+
+@pytest.mark.paddle(1, 2)
+def test_training_from_a_dataset_says_that_it_is_not_recorded(kit, tmp_path):
+    x = kit.data("x", [None, 3])
+    kit.sgd(kit.sum(kit.fc(x, 1, "fc")))
+    kit.start()
+    if kit.is_old:
+        dataset = kit.fluid.DatasetFactory().create_dataset()
+        dataset.set_use_var([x])
+    else:
+        dataset = kit.paddle.distributed.QueueDataset()
+        dataset.init(use_var=[x])
+    (tmp_path / "rows").write_text("3 1 2 3\n")
+    dataset.set_filelist([str(tmp_path / "rows")])
+    with pytest.warns(UserWarning, match="train_from_dataset"), featscope.watch():
+        kit.exe.train_from_dataset(kit.main, dataset, thread=1)
+    np.testing.assert_allclose(kit.state()["fc.b_0"], [-0.1])

@@ -148,6 +148,7 @@ def test_a_feed_that_does_not_match(kit, feed, words, devices):
     program = kit.main if devices == 1 else kit.parallel()
     failure = fail(kit, dict(feed), error, program=program).failure
     assert failure.op == "feed"
+    assert "self.exe.run(" in failure.message
     assert all(each in failure.message for each in words), failure.message
 
 
@@ -163,7 +164,7 @@ def test_a_bad_fetch_blames_no_op_and_updates_once():
         expected = crash(kit)
     with Kit().fresh() as kit, featscope.watch() as rec:
         assert_same(crash(kit), expected)
-    assert rec.failure.source is None
+    assert (rec.failure.op, rec.failure.source) == ("", None)
 
 
 def test_a_replay_prints_and_saves_nothing(kit, capfd, tmp_path):

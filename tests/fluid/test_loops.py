@@ -175,3 +175,10 @@ def test_static_rnn(trains_the_same):
     np.testing.assert_allclose(rec[made["out"]].last.values, expected, atol=1e-6)
     gradients = [each[0, 0] for each in passes(rec[made["total"]].grad)]
     np.testing.assert_allclose(gradients, np.arange(5, 0, -1) / 30, atol=1e-6)
+
+
+@pytest.mark.paddle(1, 2)
+def test_shapes_do_not_blame_a_branch_that_is_not_taken(kit):
+    x, sign = kit.data("x", [1, 1, None, None]), kit.data("sign", [1])
+    kit.nn.cond(sign > 0, lambda: kit.sum(kit.nn.conv2d(x, 1, 7)), lambda: kit.sum(x))
+    assert featscope.shapes(kit.main, {"x": (1, 1, 4, 4), "sign": (1,)})["x"] == (1, 1, 4, 4)

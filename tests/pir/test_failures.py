@@ -131,3 +131,20 @@ def test_fetch_raises_with_the_recording(paddle):
         featscope.fetch(paddle.static.default_main_program(), X)
     recording = raised.value.recording
     assert (recording.failure.op, recording.names) == ("reshape", ["x", "scale_0"])
+
+
+def test_a_forgotten_startup_program_fails_at_the_first_parameter(paddle):
+    paddle.nn.Linear(3, 2)(paddle.static.data("x", [None, 3])).mean()
+    with featscope.watch() as rec, pytest.raises(Exception, match="in scope"):
+        paddle.static.Executor().run(feed={"x": np.ones((4, 3), "float32")})
+    assert (rec.failure.op, rec.failure.shapes) == ("matmul", [(4, 3)])
+
+
+def test_an_assertion_has_its_line_and_prints_once(paddle, start, capfd):
+    x = paddle.static.data("x", [2])
+    paddle.static.nn.control_flow.Assert(x.sum() < 0, [x])
+    with featscope.watch() as rec, pytest.raises(Exception, match="AssertOp"):
+        start().run(feed={"x": np.ones(2, "float32")})
+    assert rec.failure.op == "assert"
+    assert "Assert(x.sum() < 0, [x])" in rec.failure.message
+    assert capfd.readouterr().out.count("- data:") == 1

@@ -149,3 +149,10 @@ def test_an_lstm_needs_no_value_for_its_workspace(paddle, start, tmp_path):
         for name, state in zip(("rnn_0:1", "rnn_0:2"), model.lstm(paddle.to_tensor(x))[1]):
             np.testing.assert_allclose(rec[name].last.values, state.numpy(), atol=1e-6)
     assert not rec.skipped
+
+
+def test_shapes_do_not_blame_a_branch_that_is_not_taken(paddle):
+    x = paddle.static.data("x", [1, 1, None, None])
+    pool = paddle.nn.functional.avg_pool2d
+    paddle.static.nn.cond(paddle.shape(x)[2] > 6, lambda: pool(x, 7, 1).mean(), x.mean)
+    assert featscope.shapes(paddle.static.default_main_program(), (1, 1, 4, 4))["if_0"] == ()

@@ -1,5 +1,7 @@
 """Values that are easy to get wrong, and the user's own results."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -157,3 +159,36 @@ def test_a_schedule_and_a_scope_of_the_users_own(paddle):
     values = [rec[weight].at(step).values for step in range(3)]
     np.testing.assert_allclose(-np.diff(values, axis=0), [X.sum(0), X.sum(0) / 2], rtol=1e-5)
     assert set(scope.local_var_names()) == before | {"x"}
+
+
+@pytest.mark.parametrize("view", ["reshape", "flatten", "detach", "itself"])
+def test_a_value_is_safe_from_writes_to_its_views(paddle, start, view):
+    x = np.arange(6, dtype="float32").reshape(2, 3)
+    first = paddle.tanh(paddle.static.data("x", [2, 3]))
+    second = paddle.nn.functional.relu(first - 0.9)
+    views = {"reshape": lambda: second.reshape([6]), "itself": lambda: second}
+    seen = views.get(view, getattr(second, view, None))()
+    total = paddle._C_ops.scale_(seen, 5.0, 1.0, True).sum()
+    executor = start()
+    expected = executor.run(feed={"x": x}, fetch_list=[total])
+    with featscope.watch() as rec:
+        executor.run(feed={"x": -x}, fetch_list=[total])
+        assert executor.run(feed={"x": x}, fetch_list=[total]) == expected
+    np.testing.assert_allclose(rec[first].at(0).values, np.tanh(-x), atol=1e-6)
+    np.testing.assert_allclose(rec[first].last.values, np.tanh(x), atol=1e-6)
+    np.testing.assert_allclose(rec["relu_0"].last.values, (np.tanh(x) - 0.9).clip(0), atol=1e-6)
+
+
+def test_threads_may_run_one_program(paddle, start):
+    doubled = paddle.static.data("x", [2]) * 2
+    program, scope = paddle.static.default_main_program(), paddle.static.global_scope()
+
+    def work(number):
+        executor, own = paddle.static.Executor(), scope.new_scope()
+        feed = {"x": np.full(2, number, "float32")}
+        return {executor.run(program, feed, [doubled], scope=own)[0][0] for _ in range(10)}
+
+    with featscope.watch() as rec, ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(work, (1, 2))) == [{2}, {4}]
+    assert sorted(rec["x"].history("max")) == [1] * 10 + [2] * 10
+    np.testing.assert_array_equal(rec[doubled].history("max"), rec["x"].history("max") * 2)

@@ -26,7 +26,9 @@ def with_shapes(graph: Graph, outline: Outline, given: Mapping[str, tuple[int, .
 
     def resized(tensor: Tensor) -> Tensor:
         unknown = (None,) * len(tensor.shape or ())
-        return replace(tensor, shape=shapes.get(tensor.gradient_of or tensor.name, unknown))
+        name = tensor.gradient_of or tensor.name
+        nested = outline.sites[name].block > 0
+        return replace(tensor, shape=shapes.get(name, unknown), in_loop=nested)
 
     return Graph(map(resized, graph))
 

@@ -69,7 +69,7 @@ class Isolated:
         shapes = {name: describe(name, value).shape for name, value in self._feed.items()}
         sized = with_shapes(self.graph, self._outline, shapes)
         for tensor in sized:
-            is_run = tensor.name not in self.skipped and not self._outline.sites[tensor.name].block
+            is_run = tensor.name not in self.skipped and not tensor.in_loop
             if is_run and any(size is not None and size < 0 for size in tensor.shape or ()):
                 return check_shapes(sized) or f"{tensor.name} would have a negative size."
         return None

@@ -238,9 +238,12 @@ class Outline:
                     if name.endswith(GRAD):
                         writers.setdefault((name[: -len(GRAD)], op.block == 0), []).append(op)
 
+        position = {op: index for index, op in enumerate(self._ops)}
         gradients = []
         for (name, on_top), ops in writers.items():
             sites = [site for site in self.writes.get(name, ()) if (site.block == 0) == on_top]
+            # What is written after the backward pass, as Lookahead does, has no gradient.
+            sites = [s for s in sites if s.op is None or position[s.op] < position[ops[-1]]]
             if len(sites) > 1 and len(sites) != len(ops):
                 reason = f"{name} is written more than once, and Paddle mixes up their gradients"
                 self.skipped.update((site.name + GRAD, reason) for site in sites)
@@ -252,7 +255,6 @@ class Outline:
                     gradient = Site(variable, "gradient", op, op.block, op.index, op in looped)
                     gradient.sources, gradient.name = [site], site.name + GRAD
                     gradients.append(gradient)
-        position = {op: index for index, op in enumerate(self._ops)}
         self._order += sorted(gradients, key=lambda site: position[site.op] if site.op else 0)
 
     def _mark_lasting(self) -> None:

@@ -62,7 +62,8 @@ def diagnose(graph: Graph, target: Target, evidence: Evidence) -> Crash:
     calls = [stepper.run(evidence.scope, evidence.random) for stepper in steppers]
     failed = next((index for index, call in enumerate(calls) if call is not None), None)
     if failed is None:
-        is_refused = _ABOUT_THE_FEED.search(evidence.error) or not all(s.began for s in steppers)
+        summary = evidence.error.rpartition("Error Message Summary:")[2]
+        is_refused = _ABOUT_THE_FEED.search(summary) or not all(s.began for s in steppers)
         return replace(crash, call=feeding) if blamed is None and is_refused else crash
 
     computed = _join(outline, [stepper.computed() for stepper in steppers], failed)

@@ -101,11 +101,13 @@ class Stepper:
         edit.probe(op.block, op.index, names, partial(self._leave, sites))
         if op.body is not None:
             edit.probe(op.body, -1, [], partial(self._count_pass, op.body))
-        if op.type == "print":  # It has printed once already.
+        if op.type == "print":  # These two have printed once already.
             quiet = edit.op(op.block, op.index)
             quiet.set_type("assign")
             quiet.set_input("X", op.input("In"))
             quiet.set_input("In", [])
+        elif op.type == "assert":
+            edit.op(op.block, op.index).set_input("Data", [])
 
     def _begin(self) -> None:
         self.began = True

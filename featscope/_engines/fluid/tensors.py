@@ -8,7 +8,6 @@ from typing import Any, Sequence
 import numpy as np
 
 from ..._model import Lod, Tapped
-from ..static.arrays import DTYPES as DTYPES
 from ..static.arrays import array_of, dtype_name
 from ..static.runtime import base
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from contextlib import contextmanager
 from typing import Any, Iterator, Mapping
 
@@ -9,12 +10,15 @@ import paddle
 from paddle.base import core, framework
 from paddle.base.executor import _StandaloneExecutor
 
+# All threads share Paddle's default program.
+_one_editor = threading.RLock()
+
 
 @contextmanager
 def editing(program: Any) -> Iterator[None]:
     """Send new ops to `program`, exactly as they are written."""
     # Unlike enable_static, this keeps the tracer, which holds the user's no_grad and AMP state.
-    with framework._dygraph_guard(None), paddle.pir_utils.IrGuard():
+    with _one_editor, framework._dygraph_guard(None), paddle.pir_utils.IrGuard():
         level = core._get_amp_attrs()._amp_level
         core._get_amp_attrs()._amp_level = core.AmpLevel.O0
         try:

@@ -30,9 +30,10 @@ def infer_shapes(
         inference.run(description.listing.top)
     result = Graph()
     for tensor in graph:
-        key = description.sites[tensor.gradient_of or tensor.name].key
+        key, block, _ = description.sites[tensor.gradient_of or tensor.name]
         attrs = {**tensor.attrs, **inference.settings.get(key, {})}
-        result.add(replace(tensor, shape=inference.shape(key), attrs=attrs))
+        nested = block.owner is not None
+        result.add(replace(tensor, shape=inference.shape(key), attrs=attrs, in_loop=nested))
     return result
 
 

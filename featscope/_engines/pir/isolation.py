@@ -85,7 +85,7 @@ class _IsolatedRun:
         mapping = pir.IrMapping()
         self._clone = isolated.description.listing.program.clone(mapping)
         with editing(self._clone):
-            self._taps = Taps(isolated.description, self._clone, mapping, taps)
+            self._taps = Taps(isolated.description, self._clone, mapping, taps, self._place)
 
     def execute(self) -> None:
         isolated, place = self._isolated, self._place

@@ -90,6 +90,10 @@ class Node:
     def location(self) -> tuple[str | None, str]:
         if self.frames:
             return locate(reversed(self.frames))
+        if self.name == "assert":  # It stores no stack, so take that of its condition.
+            earlier = self.block.nodes[: self.block.nodes.index(self)]
+            made = [node for node in earlier if self.operands[0] in node.results]
+            return made[0].location if made else (None, "")
         if not self.blocks:
             # Paddle adds helpers, such as the stack that builds a shape, just before their user.
             following = self.block.nodes[self.block.nodes.index(self) + 1 :][:1]

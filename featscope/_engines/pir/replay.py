@@ -20,6 +20,7 @@ from .listing import Block, Key, Node
 from .tensors import declared, tapped_of
 
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
+_NO_STATE = re.compile(r"Cannot find \S+ in scope")
 _OUTSIDE = ("save_combine", "load_combine", "py_func", "py_func_")
 
 
@@ -50,11 +51,9 @@ def replay(
     supplied = tuple(_supplied(str(name), feed[name], tensor) for name, tensor in fed.items())
     needed = {node.variable for node in description.inputs}
     inputs = tuple(name for name in dtypes if name in needed)
-    unfed = [graph[name] for name in inputs if fed.get(name) is None]
     text = str(error) if not isinstance(error, KeyError) else f"KeyError: {error}"
-    if unfed:
-        bad = OpCall("feed", source=unfed[0].source, code=unfed[0].code)
-        return Crash(text, graph, bad, {}, supplied, inputs)
+    if any(fed.get(name) is None for name in inputs):
+        return Crash(text, graph, OpCall("feed", supplied), {}, supplied, inputs)
     call = None
     with Kernels(description.listing, place) as kernels, random_state_kept(place, random):
         machine = _Machine(description, graph, kernels, fed, scope, place, error)
@@ -79,6 +78,7 @@ class _Machine:
         error: Exception,
     ) -> None:
         self._error = error
+        self._lacks_state = bool(_NO_STATE.search(str(error)))
         self._description = description
         self._listing = description.listing
         self._graph = graph
@@ -131,9 +131,14 @@ class _Machine:
         if node.type == "cf.tuple_push":
             operands[0].append(operands[1:])
             return None
-        if reaches_outside(node) or any(
-            key is not None and operand is None for key, operand in zip(node.operands, operands)
-        ):
+        lacking = [key for key, held in zip(node.operands, operands) if key and held is None]
+        if self._lacks_state and any(self._listing.producers[key].variable for key in lacking):
+            raise _Stop(self._call(node))
+        if reaches_outside(node) or lacking:
+            return None
+        if node.name == "assert":  # Its kernel would print its data a second time.
+            if not _number(operands[0]):
+                raise _Stop(self._call(node))
             return None
         if node.name == "while":
             return self._loop(node, operands)

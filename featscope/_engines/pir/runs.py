@@ -38,7 +38,7 @@ class Plan:
         ]
         with editing(clone):
             executors._add_pir_fetch_ops(clone, fetches, request.fetch_var_name)
-            self.taps = Taps(model.description, clone, mapping, names)
+            self.taps = Taps(model.description, clone, mapping, names, request.place)
         self.close = weakref.finalize(self, self.taps.release)
         self.close.atexit = False
         ours = SimpleNamespace(**{**vars(request), "program": clone, "fetch_list": []})

@@ -14,6 +14,7 @@ from ..._model import Shape, Tapped
 from ..static.reasons import NOT_RUN
 from .description import Description, Site
 from .listing import ops_of
+from .sharing import may_share, stays_intact
 from .tensors import declared, tapped_of
 
 # What to cast to where Paddle has no kernel to fetch a dtype, or to put it in a tensor array.
@@ -37,14 +38,16 @@ class _Tap(NamedTuple):
     shape: Shape
     dtype: str
     widened: bool
+    #: Whether the op writes straight into the variable.
+    shared: bool
 
 
 class Taps:
-    """The taps of one clone. Each copies its tensor as soon as that is made, so that neither an
-    in-place op nor the optimizer can change it first."""
+    """The taps of one clone. Unless nothing can change its tensor, each copies it as soon as it
+    is made, before an in-place op or the optimizer runs."""
 
     def __init__(
-        self, description: Description, clone: Any, mapping: Any, names: Sequence[str]
+        self, description: Description, clone: Any, mapping: Any, names: Sequence[str], place: Any
     ) -> None:
         """Call inside `editing(clone)`. `mapping` leads from the described program to the clone."""
         self._listing = description.listing
@@ -58,15 +61,21 @@ class Taps:
         self.offset = max(columns, default=-1) + 1
         self._columns = itertools.count(self.offset)
         self._prefix = f"featscope{next(_serial)}_"
+        can_share = may_share(place)
         for name in names:
-            self._insert(name, description.sites[name])
+            site = description.sites[name]
+            is_plain = name in description.tensors and site.block.owner is None
+            self._insert(
+                name, site, can_share and is_plain and stays_intact(self._listing, site.key)
+            )
 
-    def _insert(self, name: str, site: Site) -> None:
+    def _insert(self, name: str, site: Site, shared: bool) -> None:
         value = self._mapping.look_up(self._listing.values[site.key])
         shape, dtype = declared(value)
         variable = f"{self._prefix}{len(self._taps)}"
         nested = site.block.owner is not None
         wider = (_LISTED_AS if nested else _FETCHED_AS).get(dtype)
+        shared = shared and not wider and value.is_dense_tensor_type()
         if nested:
             # A fetch can miss writes from inner blocks, but a variable of the scope gets them all.
             pir.set_insertion_point(self._clone.global_block().front())
@@ -81,10 +90,13 @@ class Taps:
         if nested:
             value.stop_gradient = True  # Writing a value that has no such flag kills the process.
             ops.array_write_(array, value, ops.array_length(array))
+        elif shared:
+            ops.set_persistable_value(value, variable)
+            value.persistable = True
         else:
             ops.fetch(value, variable, next(self._columns)).persistable = True
             variable += "@fetch"
-        self._taps.append(_Tap(name, site, variable, shape or (), dtype, bool(wider)))
+        self._taps.append(_Tap(name, site, variable, shape or (), dtype, bool(wider), shared))
 
     def _move_to(self, site: Site, value: Any) -> None:
         producer = self._listing.producers[site.key]
@@ -111,10 +123,10 @@ class Taps:
     def reset(self) -> None:
         """Forget the previous run's values, and keep their memory for the next."""
         for tap, holder in zip(self._taps, self._holders):
-            if tap.site.block.owner is None:
-                holder._set_dims(_UNWRITTEN)
-            else:
+            if tap.site.block.owner is not None:
                 holder._move_to_list()
+            elif not tap.shared:
+                holder._set_dims(_UNWRITTEN)
 
     def read(self, skipped: dict[str, str]) -> Iterator[tuple[str, Tapped]]:
         """The values, which the next run overwrites. What did not arrive goes into `skipped`."""

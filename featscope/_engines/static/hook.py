@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import threading
 import time
 from dataclasses import dataclass, field
 from typing import Any, Callable, Sequence
@@ -13,6 +14,15 @@ from ..protocol import Recorder, Stream
 from .model import Call, Model
 from .programs import FORMATS, default_program, executor_class, open_model, program_of
 from .step import Audience, perform, selected
+
+_FROM_DATASET = (
+    "train_from_dataset and infer_from_dataset run their whole loop in C++, so they were not "
+    "recorded. Give a batch to exe.run, or to featscope.fetch(program, batch)."
+)
+_NO_BACKWARD = (
+    "No gradient was recorded, because no program that ran has a backward pass. Call minimize "
+    "first, or use featscope.fetch(program, inputs, grads=True), which adds one to a copy."
+)
 
 
 class _Watched:
@@ -67,6 +77,8 @@ class _Watcher:
 
 # Holding each program keeps its id from being reused while anything is watched.
 _models: dict[int, tuple[Any, Model]] = {}
+# Runs of one program share its taps, so threads take turns at it.
+_turns: dict[int, threading.Lock] = {}
 
 
 def _model_of(program: Any) -> Model:
@@ -82,15 +94,22 @@ def _model_of(program: Any) -> Model:
 
 
 def _watched_run(call: Call) -> Any:
+    watchers = [watcher for watcher in _hub.watchers if watcher.recorder.active]
+    if not watchers:
+        return call.run()
+    given = call.arguments.get("program")
+    program = default_program() if given is None else program_of(given)
+    with _turns.setdefault(id(program), threading.Lock()):
+        return _take_step(call, given, program, watchers)
+
+
+def _take_step(call: Call, given: Any, program: Any, watchers: list[_Watcher]) -> Any:
     audience: list[Audience] = []
     taps: tuple[str, ...] = ()
     model = run = None
     started = time.perf_counter()
-    watchers = [watcher for watcher in _hub.watchers if watcher.recorder.active]
     for watcher in watchers:
         with watcher.recorder.guard():
-            given = call.arguments.get("program")
-            program = default_program() if given is None else program_of(given)
             if not watcher.covers(call.executor, given, program):
                 continue
             if program is None:
@@ -143,8 +162,22 @@ def _hooked(original: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+def _noting_datasets(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def run_from_dataset(executor: Any, *args: Any, **kwargs: Any) -> Any:
+        given = args[0] if args else kwargs.get("program")
+        program = default_program() if given is None else program_of(given)
+        for watcher in _hub.watchers:
+            if watcher.recorder.active and watcher.covers(executor, given, program):
+                watcher.recorder.note(_FROM_DATASET, warn=True)
+        return original(executor, *args, **kwargs)
+
+    return run_from_dataset
+
+
 def _install(patches: Patches) -> None:
     patches.wrap(executor_class(), "run", _hooked)
+    patches.wrap(executor_class(), "_run_from_dataset", _noting_datasets)
     for form in FORMATS:
         form.install(patches)
 
@@ -162,10 +195,16 @@ def attach(
     if program is not None and not recorder.selection.is_default:
         model = open_model(program)
         recorder.check(model.graph, model.names_of)
-    leave = _hub.join(_Watcher(recorder, target, label_of))
+    watcher = _Watcher(recorder, target, label_of)
+    leave = _hub.join(watcher)
 
     def detach() -> None:
         leave()
+        kinds = {t.kind for each in watcher.watched.values() for t in each.stream.graph}
+        if recorder.selection.grads and kinds and "gradient" not in kinds:
+            recorder.note(_NO_BACKWARD)
+        if not _hub.watchers:
+            _turns.clear()
         while _models and not _hub.watchers:
             _, (_, model) = _models.popitem()
             model.close()

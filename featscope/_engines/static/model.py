@@ -72,7 +72,10 @@ class Model(Protocol):
         """Plan a `fetch`. `scope` holds the parameters, and None means the global one."""
 
     def infer(self, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
-        """The graph with the shapes that these input shapes give. No kernel runs."""
+        """The graph with the shapes that these input shapes give. No kernel runs.
+
+        A branch counts as a loop here: it may never run on these shapes, so it need not fit them.
+        """
 
     def close(self) -> None:
         """Free what tapped runs left behind. The model can still name things, and run again."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, Iterator
@@ -9,6 +10,9 @@ from typing import Any, Iterator
 import numpy as np
 
 _IN_ORDER = "FLAGS_new_executor_sequential_run"
+# One stack for all threads, so that the last run to end restores what the first one found.
+_orders_before: list[bool] = []
+_changing_order = threading.Lock()
 
 
 @lru_cache(maxsize=None)
@@ -45,11 +49,14 @@ def in_order() -> Iterator[None]:
     if _IN_ORDER not in flags:
         yield
         return
-    before, flags[_IN_ORDER] = flags[_IN_ORDER], True
+    with _changing_order:
+        _orders_before.append(flags[_IN_ORDER])
+        flags[_IN_ORDER] = True
     try:
         yield
     finally:
-        flags[_IN_ORDER] = before
+        with _changing_order:
+            flags[_IN_ORDER] = _orders_before.pop()
 
 
 class RandomState:

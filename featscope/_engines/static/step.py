@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import time
+import traceback
+from dataclasses import replace
 from typing import Any, Mapping, NamedTuple, Sequence
 
 from ..._model import Crash, Tapped
 from ..protocol import Recorder, Step, Stream
+from ..sources import Frame, locate
 from .model import Run
 
 
@@ -70,9 +73,18 @@ def _report_failure(run: Run, error: Exception, audience: Sequence[Audience]) ->
         with recorder.guard():
             if crash is None:
                 try:
-                    crash = run.replay(error)
+                    crash = _with_feeding_line(run.replay(error))
                 except Exception as fault:
                     # Paddle's own summary is still worth giving.
                     recorder.note(f"The failed step could not be replayed: {fault!r}"[:300])
                     crash = Crash(str(error), stream.graph)
             step.fail(crash)
+
+
+def _with_feeding_line(crash: Crash) -> Crash:
+    """A feed is no op, so its line is the user's call that supplied it."""
+    if crash.call is None or crash.call.op != "feed":
+        return crash
+    stack = reversed(traceback.extract_stack())
+    source, code = locate(Frame(f.filename, f.lineno or 0, f.line or "") for f in stack)
+    return replace(crash, call=replace(crash.call, source=source, code=code))
