@@ -47,17 +47,9 @@ _Function = Callable[..., Any]
 
 
 def install(patches: Patches) -> None:
-    hooked: dict[int, _Function] = {}
-    for module in (paddle._C_ops, paddle._legacy_C_ops):
-        for name, function in list(vars(module).items()):
-            is_op = not name.startswith("_") and "_grad" not in name and name not in _NOT_OPS
-            if is_op and isinstance(function, BuiltinFunctionType):
-                hooked[id(function)] = _hooked(name, function)
-    # Many of Paddle's modules hold ops under names of their own.
-    for name, module in list(sys.modules.items()):
-        if name.startswith("paddle.") and hasattr(module, "__file__") and "libpaddle" not in name:
-            for key in [key for key, value in vars(module).items() if id(value) in hooked]:
-                patches.wrap(module, key, lambda original: hooked[id(original)])
+    for module, key, original, hooked in _holders(len(sys.modules)):
+        if vars(module).get(key) is original:
+            patches.wrap(module, key, functools.partial(_instead, hooked))
     for method, op in _METHODS.items():
         if method in vars(Eager):
             patches.wrap(Eager, method, functools.partial(_hooked, op))
@@ -65,6 +57,28 @@ def install(patches: Patches) -> None:
         if f"__r{method}__" in vars(Eager):
             patches.wrap(Eager, f"__r{method}__", functools.partial(_hooked, op, swapped=True))
     patches.wrap(paddle.autograd.PyLayer, "apply", lambda _: classmethod(_apply))
+
+
+@functools.lru_cache(maxsize=1)
+def _holders(modules_imported: int) -> list[tuple[Any, str, _Function, _Function]]:
+    """Each place that holds an op, as many of Paddle's modules do under names of their own."""
+    hooked: dict[int, _Function] = {}
+    for module in (paddle._C_ops, paddle._legacy_C_ops):
+        for name, function in list(vars(module).items()):
+            is_op = not name.startswith("_") and "_grad" not in name and name not in _NOT_OPS
+            if is_op and isinstance(function, BuiltinFunctionType):
+                hooked[id(function)] = _hooked(name, function)
+    return [
+        (module, key, value, hooked[id(value)])
+        for name, module in list(sys.modules.items())
+        if name.startswith("paddle.") and hasattr(module, "__file__") and "libpaddle" not in name
+        for key, value in list(vars(module).items())
+        if id(value) in hooked
+    ]
+
+
+def _instead(hooked: _Function, original: _Function) -> _Function:
+    return hooked
 
 
 def install_losses(patches: Patches) -> None:
