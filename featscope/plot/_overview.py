@@ -23,6 +23,8 @@ _ROW_INCHES, _MOST_INCHES = 0.14, 9.0
 #: Colours go by the logarithm where the largest value is this many times the smallest.
 _WIDE = 50
 _DECADES = 12
+#: Cells of zero are pale, so that the others stand out.
+_ZERO_ALPHA = 0.25
 _COUNTS = ("nans", "infs", "nonfinite")
 _TITLES = {
     "min": "Minimum",
@@ -55,7 +57,8 @@ def draw_overview(reader: Reader, stat: str, ax: Axes | None) -> Figure:
 
     unit, note = unit_for(values)
     codes, norm, signed = _colour(values / unit, stat)
-    keys = [Patch(facecolor=colour_of(FLAT), label="0")] if (codes == FLAT).any() else []
+    zero = Patch(facecolor=colour_of(FLAT), alpha=_ZERO_ALPHA, label="0")
+    keys = [zero] if (codes == FLAT).any() else []
     marks = (("infs", POSITIVE_INF, "has Inf"), ("nans", NAN, "has NaN"))
     for kind, code, label in () if stat in _COUNTS else marks:
         other = reader.store.overview(streams[0], kind, columns=_MOST_COLUMNS)
@@ -64,11 +67,12 @@ def draw_overview(reader: Reader, stat: str, ax: Axes | None) -> Figure:
             codes[held] = code
             keys.append(Patch(facecolor=colour_of(code), label=label))
 
-    panel.paint(codes, signed, extent=(-0.5, codes.shape[1] - 0.5, len(names) - 0.5, -0.5))
+    extent = (-0.5, codes.shape[1] - 0.5, len(names) - 0.5, -0.5)
+    panel.paint(codes, signed, _ZERO_ALPHA, extent=extent)
     _tick_steps(panel.ax, np.asarray(table.first_steps), last)
     panel.label("step", "", frame=True)
     _tick_names(panel, names)
-    bar = panel.colour_bar(norm, signed, stat + note)
+    bar = panel.colour_bar(norm, signed, ("count" if stat in _COUNTS else stat) + note)
     if stat == "zeros":
         bar.formatter = PercentFormatter(1)
     panel.legend(keys)

@@ -20,7 +20,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from .._model import FeatscopeError
-from .._tiles import GAP, LEVELS, NAN, NEGATIVE_INF, POSITIVE_INF, Scale, palette
+from .._tiles import FLAT, GAP, LEVELS, NAN, NEGATIVE_INF, POSITIVE_INF, Scale, palette
 from ._text import literal, number, unit_for
 
 SMALL = 8
@@ -112,9 +112,10 @@ class Panel:
         # A power of ten above the axis would run into the caption.
         self.ax.yaxis.get_offset_text().set(x=-0.01, ha="right")
 
-    def paint(self, codes: np.ndarray, signed: bool, **options: Any) -> None:
+    def paint(self, codes: np.ndarray, signed: bool, flat_alpha: float = 1, **options: Any) -> None:
         """Draw colour codes as an image, whatever the user's defaults for images are."""
-        opacity = np.where(np.arange(256) == GAP, 0, 255).astype(np.uint8)
+        opacity = np.full(256, 255, np.uint8)
+        opacity[[GAP, FLAT]] = 0, round(255 * flat_alpha)
         colours = np.column_stack([palette(signed), opacity])
         options = {"interpolation": "nearest", "aspect": "auto", **options}
         self.ax.imshow(colours[codes], origin="upper", **options)
