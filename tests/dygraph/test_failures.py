@@ -232,3 +232,24 @@ def test_a_negative_shape_that_raises_nothing(paddle, nn):
         y = net(paddle.to_tensor(np.ones((2, 3, 4, 4), "float32")))
     assert rec["big"].last.shape == tuple(y.shape)
     assert [(one.rule, one.tensor) for one in rec.findings] == [("bad-shape", "big")]
+
+
+def test_a_library_beneath_a_paddle_function_is_not_the_users_code(paddle, nn):
+    def forward(self, x):
+        return paddle.einsum("bi,bj,i->bj", self.fc(x), x, paddle.ones([3]))
+
+    with featscope.watch() as rec, pytest.raises(ValueError):
+        layer(forward, fc=nn.Linear(2, 4))(paddle.ones([2, 2]))
+    assert (rec.failure.op, rec.failure.source) == ("einsum", line_of(forward, "einsum"))
+    assert rec.failure.shapes == [(2, 4), (2, 2), (3,)]
+
+
+def test_a_second_backward_names_the_op_whose_inputs_were_freed(paddle, nn):
+    def twice(y):
+        y.sum().backward()
+        y.sum().backward()  # again
+
+    with featscope.watch() as rec, pytest.raises(SystemError):
+        twice(nn.Sequential(nn.Linear(2, 2), nn.LeakyReLU())(paddle.ones([1, 2])))
+    assert (rec.failure.op, rec.failure.source) == ("leaky_relu_grad", line_of(twice, "again"))
+    assert "retain_graph" in rec.failure.message

@@ -48,9 +48,10 @@ def led_to(cause: BaseException, error: BaseException | None) -> bool:
 def op_from_traceback(scope: Scope, error: BaseException) -> Op:
     """Where no op raised: the Paddle function that the user called, or else the layer."""
     frames = list(traceback.walk_tb(error.__traceback__))
-    users = [n for n, (frame, _) in enumerate(frames) if is_users(frame.f_code.co_filename)]
-    inner = [frame for frame, _ in frames[users[-1] + 1 :]] if users else []
-    function = next(filter(_is_paddles_function, inner), None)
+    # Beneath a Paddle function there may be a library that it uses, such as opt_einsum.
+    depth = next((n for n, (one, _) in enumerate(frames) if _is_paddles_function(one)), None)
+    users = [step for step in frames[:depth] if is_users(step[0].f_code.co_filename)]
+    function = frames[depth][0] if users and depth is not None else None
     op: Op
     if function is None:
         op = LayerCall(scope, type(scope.layer).__name__, scope.args, scope.kwargs)
@@ -59,7 +60,7 @@ def op_from_traceback(scope: Scope, error: BaseException) -> Op:
         named = {name: values.get(name) for name in names}
         op = Op(scope, function.f_code.co_name, values.get(rest or "", ()), named)
     if users:
-        frame, line = frames[users[-1]]
+        frame, line = users[-1]
         op.site = frame.f_code.co_filename, line
     else:
         op.site = users_site()

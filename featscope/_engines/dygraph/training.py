@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import time
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Callable, Iterator
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _Function = Callable[..., Any]
 
+_FREED = re.compile(r"The TensorWrappers of (\w+)GradNode do not exist")
 _EARLIER_CALL = (
     "A backward() went through several calls of one model. Each call is a step, and only the last "
     "has the loss and gradients. To get them all, call the model from inside one Layer."
@@ -95,8 +97,13 @@ def _failed(traces: list[Trace], backward: Pass, trail: list[Op], error: Excepti
         # Each step that listened has its own copy of an op, and their hooks fire in a row.
         last = [op for op in trail[-len(traces) :] if op.name == trail[-1].name]
         op = next((op for op in reversed(last) if op.scope.trace is trace), None)
+        op = op or (last[-1] if last else None)
+        freed = _FREED.search(str(error))
+        if freed:  # Paddle checks that before it calls the op's hooks.
+            op = Op(trace.outside, re.sub("(?<!^)(?=[A-Z])", "_", freed[1]).lower(), (), {})
+            op.site = backward.site
         trace.gradients.join()
-        trace.fail(error, op or (last[-1] if last else None), backward=True)
+        trace.fail(error, op, backward=True)
 
     blamed = [op.scope.trace for op in trail[-1:] if op.belongs]
     for trace in dict.fromkeys([*blamed, *reversed(traces)]):
