@@ -9,6 +9,7 @@ from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 from .._model import Graph, Shape, Tensor, format_shape
 from .spelling import BROADCASTS, POINTWISE, RESHAPES, attr, family, integers, is_flipped, is_layer
 from .windows import Window, is_adaptive, windows_of
+from .wording import named
 
 
 class Hop(NamedTuple):
@@ -129,7 +130,7 @@ class Lineage:
         return inferred
 
     def label(self, name: str) -> str:
-        return self._prefix + name
+        return named(self._prefix + name)
 
     def describe(self, name: str) -> str:
         shape = self.shape(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Iterable, Sequence
 
 from .._model import OpCall, Tensor
@@ -44,6 +45,11 @@ def inside(maker: Tensor | OpCall) -> str:
     if not path or (is_layer(path) and family(path) == family(maker.op)):
         return ""
     return f" in layer {path}" if path[0].isdigit() else f" in {path}"
+
+
+def named(name: str) -> str:
+    """A Sequential numbers its layers, and in a sentence a bare number would pass for a size."""
+    return f"layer {name}" if re.fullmatch(r"[\d.#]+", name) else name
 
 
 def given(kind: str, name: str) -> str:

@@ -323,6 +323,30 @@ def test_dygraph_call_that_does_not_match(arguments, expected):
     assert expected in recording.failure.message
 
 
+@pytest.mark.paddle(2, 3)
+def test_a_numbered_layer_does_not_read_as_a_size():
+    with dygraph_mode() as kit:
+        model = kit.nn.Sequential(kit.linear(4, 3), kit.linear(2, 1))
+        with featscope.watch(model) as recording, pytest.raises(ValueError):
+            model(kit.to_tensor(ones(5, 4)))
+
+    assert "Axis 1 of layer 0 (5, 3) must equal axis 0 of 1.weight" in recording.failure.message
+    assert "The 3 comes from layer 0 (Linear" in recording.failure.message
+
+
+@pytest.mark.paddle
+@pytest.mark.parametrize("layer", ["conv", "linear"])
+def test_forgotten_startup_program(layer):
+    with static_mode() as (kit, static):
+        apply = kit.conv(2, 2, 1) if layer == "conv" else kit.linear(2, 2)
+        result = apply(static.data("x", [None, 2, 2, 2], "float32"))
+        executor = static.Executor(static.cpu_places(1)[0])
+        with featscope.watch() as recording, pytest.raises(Exception, match="Error|Cannot find"):
+            executor.run(feed={"x": ones(1, 2, 2, 2)}, fetch_list=[result])
+
+    assert "run the startup program" in recording.failure.message, recording.failure.message
+
+
 @pytest.mark.paddle(1)
 def test_fluid_axis():
     def added(kit):

@@ -90,6 +90,7 @@ def root_of_zero(kit):
         ({"grads": True}, 2, "born in the backward pass of sqrt"),
         ({"params": True}, 3, "born in the backward pass or the update"),
         ({}, 3, "born in the backward pass or the update"),
+        ({"every": 5}, 5, "after the forward pass of step 0, the last that was recorded"),
     ],
 )
 def test_nan_from_the_backward_pass(mode, options, step, expected):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Sequence
@@ -20,6 +21,7 @@ from .tracing import SHOWN_VALUES, show_values
 
 _CHAIN_SHOWN = 6
 _CHAIN_KEPT = 32
+_NOT_IN_SCOPE = re.compile(r"Cannot find (\S+) in scope")
 _CONTAINERS = frozenset({"while", "if", "conditional_block", "recurrent", "run_program"})
 
 
@@ -107,7 +109,21 @@ def _causes(crash: Crash, call: OpCall, scene: Scene) -> list[Cause]:
         own = _in_backward(scene) if call.backward else find_cause(scene)
         batch = check_batch(crash, reached)
         found = [batch, _emptied(scene) or own or (None if batch else _dtypes(scene, crash))]
-    return [cause for cause in found if cause]
+    return list(filter(None, found if any(found) else [_not_started(crash, scene)]))
+
+
+def _not_started(crash: Crash, scene: Scene) -> Cause | None:
+    """A parameter that PIR says is not in the scope, or that a Fluid op was given nothing for."""
+    absent = _NOT_IN_SCOPE.findall(crash.error)
+    made = crash.graph.get(scene.output or "")
+    if made and made.kind == "activation" and not is_layer(made.op) and scene.arguments:
+        had = {argument.name for argument in scene.arguments}
+        absent += [name for name in made.inputs if name not in had]
+    for tensor in filter(None, map(crash.graph.get, absent)):
+        if tensor.kind == "parameter":
+            advice = "run the startup program, or load the weights, first"
+            return Cause([f"The parameter {tensor.name} has no values: {advice}."], certain=False)
+    return None
 
 
 def _in_backward(scene: Scene) -> Cause | None:

@@ -8,7 +8,7 @@ from typing import Sequence
 from ..lineage import Hop, Lineage, smallest_source
 from ..shrinking import history
 from ..spelling import RESHAPES, family
-from ..wording import given, listed, made_at
+from ..wording import given, listed, made_at, named
 from .scene import Argument, Scene
 
 
@@ -30,14 +30,14 @@ def _source(lineage: Lineage, name: str, axis: int) -> str | None:
     hops = lineage.hops(name, axis)
     change = next((hop for hop in hops if hop.before != hop.after), None)
     if change:
-        return f"{change.tensor.name} ({made_at(change.tensor)}): it went {history(hops)}"
+        return f"{named(change.tensor.name)} ({made_at(change.tensor)}): it went {history(hops)}"
     name = hops[-1].source if hops else name
     tensor = lineage.graph.get(name)
     if tensor is None:
         return None
     if tensor.kind in ("input", "parameter"):
         return given(tensor.kind, lineage.describe(name))
-    made = f"{name} ({made_at(tensor)})"
+    made = f"{named(name)} ({made_at(tensor)})"
     weights = [
         s for s in tensor.inputs if s in lineage.graph and lineage.graph[s].kind == "parameter"
     ]

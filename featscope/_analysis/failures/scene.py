@@ -10,6 +10,7 @@ import numpy as np
 from ..._model import Shape, format_shape
 from ..lineage import Lineage
 from ..spelling import attr, family, integer
+from ..wording import named
 
 
 class Argument(NamedTuple):
@@ -26,7 +27,7 @@ class Argument(NamedTuple):
         return "int" in self.dtype
 
     def __str__(self) -> str:
-        return f"{self.name} {format_shape(self.shape)}"
+        return f"{named(self.name)} {format_shape(self.shape)}"
 
 
 class Cause(NamedTuple):

@@ -47,6 +47,8 @@ class Birth:
     bad: Sightings
     #: Whether an optimizer has run in this stream.
     trains: bool
+    #: The recorded step before this one, or -1.
+    previous_step: int
 
     def lines(self) -> list[str]:
         if self.tensor.kind == "input":
@@ -123,6 +125,11 @@ class Birth:
     def _earlier(self) -> str:
         if not (self.trains and self.facts.step):
             return "It was there before this step: check how the parameters were made or loaded."
+        if self.previous_step < self.facts.step - 1:
+            return (
+                f"It was born after the forward pass of step {self.previous_step}, the last that "
+                "was recorded. Watch with every=1 and grads=True to find the op."
+            )
         if any(name.endswith(GRAD) for name in self.facts.snapshots):
             return (
                 "The recorded gradients were finite, so it was born in the update, or in a "

@@ -9,7 +9,7 @@ from typing import Hashable, Iterable
 from ..._model import Finding, Graph, StepFacts, Summary, Tensor, printable
 from ..lineage import Lineage, ancestors, maker, users
 from ..spelling import LEARNED, MOVES, family, is_layer
-from ..wording import given, made_at
+from ..wording import given, made_at, named
 
 
 class Casebook:
@@ -123,7 +123,7 @@ class Context:
         return not facts.trained and self.roles.has_batch_norm
 
     def label(self, name: str) -> str:
-        return self.prefix + name
+        return named(self.prefix + name)
 
     def describe(self, name: str) -> str:
         """As "conv2d_0 (conv2d at train.py:41)"."""
@@ -161,7 +161,7 @@ class Context:
 
     def report(self, rule: str, name: str, step: int, *lines: str | None) -> Finding:
         text = " ".join(filter(None, lines))
-        finding = Finding(rule, self.label(name) if name else "", step, printable(text))
+        finding = Finding(rule, self.prefix + name if name else "", step, printable(text))
         if name:
             self.mark(rule, name)
         self.casebook.first.setdefault(rule, finding)

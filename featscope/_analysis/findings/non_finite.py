@@ -36,7 +36,7 @@ class NonFinite:
         self._negative: set[str] = set()
         self._sick_step = -1
         self._reviewed_step = -1
-        self._was_sick = False
+        self._previous_step = -1
         self._trains = False
 
     def see(self, facts: StepFacts, tensor: Tensor, summary: Summary, tapped: Tapped) -> None:
@@ -64,8 +64,7 @@ class NonFinite:
         """`emptied` says that a bad shape in this step already explains any NaN."""
         context, casebook = self._context, self._context.casebook
         if self._reviewed_step != facts.step:
-            self._was_sick = self._sick_step == self._reviewed_step >= 0
-            self._reviewed_step = facts.step
+            self._previous_step, self._reviewed_step = self._reviewed_step, facts.step
         self._trains |= facts.trained
         already_sick = self.is_sick(facts)
         name = self._birth(facts) if self._step == facts.step else None
@@ -82,7 +81,7 @@ class NonFinite:
         if tensor.kind != "input" and (spoiled or self._blames_old_parameters(facts, tensor)):
             return []
 
-        lines = Birth(context, facts, tensor, self._bad, self._trains).lines()
+        lines = Birth(context, facts, tensor, self._bad, self._trains, self._previous_step).lines()
         lines += context.see_first("exploding", "input-range")
         return [context.report(RULE, name, facts.step, *lines)]
 
