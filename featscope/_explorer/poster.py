@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from io import BytesIO
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.style
 import numpy as np
@@ -21,26 +21,53 @@ from ..plot._text import count, literal
 from .listing import Listing
 
 _WIDTH, _HEIGHT, _DPI = 10.0, 5.6, 96
-_ROWS = 24
+_ROWS, _TAIL = 24, 5
 _MOST_REMARKS = 4
+_MOST_FAILURE_LINES = 8
+#: Lines of a failure's message that repeat what the list shows.
+_DETAILS = ("Inputs:", "Chain:")
 _LINE_INCHES = 0.17
 MUTED = "#667085"
 _ASIDE = ("gradient", "parameter")
 
 
+class Subject(NamedTuple):
+    track: Track
+    step: int
+    sample: int = 0
+
+
+def subject_of(listing: Listing) -> Subject | None:
+    """Where the first finding shows, or else the first feature map at its last step."""
+    reader, start = listing.reader, listing.start()
+    listed = {reader.prefix(own) + name for own, names in listing.names.items() for name in names}
+    for finding in [] if reader.failure() else reader.findings():
+        if finding.tensor not in listed:
+            continue
+        stream, tensor = reader.locate(finding.tensor)
+        values = reader.store.values(stream, finding.step, tensor.name, None)
+        if values is None or values.size < 2:
+            continue
+        track = reader.track(finding.tensor)
+        batched = tensor.batch_axis == 0 and not track.at(finding.step).lod
+        broken = ~np.isfinite(values).reshape(len(values), -1).all(axis=1)
+        return Subject(track, finding.step, int(broken.argmax()) if batched else 0)
+    return Subject(reader.track(start), reader.track(start).steps[-1]) if start else None
+
+
 def draw_poster(listing: Listing) -> bytes:
     with matplotlib.style.context("default"):
-        start, remarks = listing.start(), _remarks(listing)
-        heights = [_HEIGHT if start else 0.01, _LINE_INCHES * (len(remarks) + 0.6)]
+        subject, remarks = subject_of(listing), _remarks(listing)
+        heights = [_HEIGHT if subject else 0.01, _LINE_INCHES * (len(remarks) + 0.6)]
         figure = Figure(figsize=(_WIDTH, sum(heights)), dpi=_DPI, layout="constrained")
         FigureCanvasAgg(figure)
-        top, bottom = figure.subfigures(2, height_ratios=heights)
+        top, bottom = figure.subfigures(2, squeeze=False, height_ratios=heights).flat
         for place, (line, colour) in enumerate(remarks):
             write(bottom, 0.01, 1 - (place + 0.8) / (len(remarks) + 0.6), line, color=colour)
-        if start:
+        if subject:
             left, right = top.subfigures(1, 2, width_ratios=[0.38, 0.62])
-            _draw_list(left.add_subplot(), listing, start)
-            _draw_tensor(right, listing.reader.track(start), _last_scalar(listing, start))
+            _draw_list(left.add_subplot(), listing, subject)
+            _draw_tensor(right, subject, _last_scalar(listing, subject.track.name))
         picture = BytesIO()
         figure.savefig(picture, format="png", metadata={"Software": None})
     return picture.getvalue()
@@ -55,7 +82,8 @@ def _remarks(listing: Listing) -> list[tuple[str, str]]:
     """Lines of text, each with its colour."""
     reader = listing.reader
     failure, findings = reader.failure(), reader.findings()
-    problems = [f"Failure: {failure}"] if failure else []
+    lines = f"Failure: {failure}".splitlines() if failure else []
+    problems = [line for line in lines if not line.startswith(_DETAILS)][:_MOST_FAILURE_LINES]
     problems += [f"Finding: {finding}" for finding in findings[:_MOST_REMARKS]]
     if len(findings) > _MOST_REMARKS:
         problems.append(f"And {count(len(findings) - _MOST_REMARKS, 'more finding')}.")
@@ -70,26 +98,40 @@ def _remarks(listing: Listing) -> list[tuple[str, str]]:
     ]
 
 
-def _draw_list(ax: Axes, listing: Listing, start: str) -> None:
+def _draw_list(ax: Axes, listing: Listing, subject: Subject) -> None:
     reader = listing.reader
-    stream, main = reader.locate(start)
+    stream, main = reader.locate(subject.track.name)
     steps, graph = reader.store.steps(stream), reader.store.graph(stream)
-    snapshots = reader.store.snapshots(stream, steps[-1])
+    snapshots = reader.store.snapshots(stream, subject.step)
     names = [name for name in listing.names[stream] if name in snapshots]
-    names = [name for name in names if graph[name].kind not in _ASIDE] or names
-    # A long list keeps its end, where the output and the loss are.
-    shown = names if len(names) <= _ROWS else [*names[: _ROWS - 6], None, *names[-5:]]
+    if any(graph[name].kind not in _ASIDE for name in names):
+        names = [name for name in names if graph[name].kind not in _ASIDE or name == main.name]
     ax.set(xlim=(0, 1), ylim=(_ROWS - 0.5, -2))
     ax.set_axis_off()
     title = f"{count(len(listing.names[stream]), 'tensor')}, {count(len(steps), 'step')}"
-    write(ax, 0, -1.5, title + f", at step {steps[-1]}" * (steps[-1] > 0), fontsize=10)
-    for row, name in enumerate(shown):
-        if name is None:
-            write(ax, 0.01, row, f"… {len(names) - _ROWS + 1:,} more", color=MUTED)
+    write(ax, 0, -1.5, title + f", at step {subject.step}" * (steps[-1] > 0), fontsize=10)
+    for row, name in enumerate(abridged(names, main.name)):
+        if isinstance(name, int):
+            write(ax, 0.01, row, f"… {name:,} more", color=MUTED)
             continue
         if name == main.name:
             ax.axhspan(row - 0.5, row + 0.5, color=INK, alpha=0.12, linewidth=0)
         _draw_row(ax, row, reader.prefix(stream) + name, snapshots[name])
+
+
+def abridged(names: list[str], main: str) -> list[str | int]:
+    """The names around `main`, and the end, where the loss is. A number counts those left out."""
+    if len(names) <= _ROWS:
+        return [*names]
+    tail, length = len(names) - _TAIL, _ROWS - _TAIL - 1
+    place = names.index(main)
+    if place < length:
+        return [*names[:length], tail - length, *names[tail:]]
+    start = place - length // 2
+    if start + length >= tail:
+        return [len(names) - _ROWS + 1, *names[1 - _ROWS :]]
+    stop = start + length - 1
+    return [start, *names[start:stop], tail - stop, *names[tail:]]
 
 
 def _draw_row(ax: Axes, row: int, name: str, snapshot: SnapshotData) -> None:
@@ -116,22 +158,23 @@ def _last_scalar(listing: Listing, start: str) -> Track | None:
     return None
 
 
-def _draw_tensor(place: Any, track: Track, scalar: Track | None) -> None:
+def _draw_tensor(place: Any, subject: Subject, scalar: Track | None) -> None:
+    track, step, sample = subject
     above, below = place.subfigures(2, height_ratios=[0.76, 0.24])
     ax = above.add_subplot()
     try:
-        plot.channels(track, ax=ax)
+        plot.channels(track, step=step, sample=sample, ax=ax)
     except FeatscopeError as error:  # It has no values.
         ax.set_axis_off()
         write(ax, 0.5, 0.5, str(error).partition(". ")[0], 90, ha="center", color=MUTED)
-    charts: list[tuple[Any, Track, str]] = [(plot.histogram, track, "Histogram")]
+    charts: list[tuple[Any, Any, str]] = [(plot.histogram, track.at(step), "Histogram")]
     if len(track.steps) > 1:
-        charts.append((plot.history, track, "Mean, std and range by step"))
+        charts.append((plot.history, track, "Range by step"))
     if scalar is not None and len(scalar.steps) > 1:
         charts.append((plot.history, scalar, f"{scalar.name} by step"))
     axes = below.subplots(1, len(charts), squeeze=False)[0]
-    for (chart, subject, title), ax in zip(charts, axes):
-        chart(subject, ax=ax)
+    for (chart, drawn, title), ax in zip(charts, axes):
+        chart(drawn, ax=ax)
         _trim(ax, title)
 
 
@@ -143,5 +186,5 @@ def _trim(ax: Axes, title: str) -> None:
     for label in (ax.xaxis.label, ax.yaxis.label):
         # A longer label says in what units the ticks are.
         label.set_visible(label.get_text() not in ("value", "count", "step"))
-    text, plain = literal(title, 30)
+    text, plain = literal(title, 24)
     ax.set_title(text, x=0, ha="left", pad=4, fontsize=8, color=MUTED, **plain)

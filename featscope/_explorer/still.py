@@ -18,7 +18,7 @@ _MARK = b"featscope still"
 
 
 def static_picture(reader: Reader, *, select: Sequence[str] | None = None) -> dict[str, Any]:
-    """A mime bundle with the list, the main tensor and the findings, at the latest step."""
+    """A mime bundle with the list, the main tensor and the findings."""
     from .poster import draw_poster
 
     return still_of(lambda: draw_poster(Listing(reader, select or ())))

@@ -28,7 +28,7 @@ class View(anywidget.AnyWidget):
         #: Requests come on the kernel's main thread and on its control thread.
         self._answering = threading.RLock()
         super().__init__(**traits)
-        self._control = control.listen(self.model_id, self._reply)
+        self.set_trait("_control", control.listen(self.model_id, self._reply))
         self.on_msg(_on_message)
 
     def _answer(self, kind: str, query: Mapping[str, Any]) -> Any:

@@ -10,6 +10,7 @@ const PALETTE_BYTES = 3 * 256;
 export function mount(parent: HTMLElement, host: Host): () => void {
   const root = parent.appendChild(document.createElement("div"));
   root.className = "featscope";
+  parent.classList.add("fs-holder");
   root.toggleAttribute("data-standalone", host.standalone);
   // Otherwise JupyterLab takes the arrow keys and letters for its own commands.
   root.dataset.lmSuppressShortcuts = "true";

@@ -166,6 +166,9 @@ class Notebook:
         self.page.wait_for_function(f"document.body.dataset.jpThemeName === 'JupyterLab {name}'")
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 
+    def restart(self):
+        self.page.evaluate(f"async () => void await {_PANEL}.sessionContext.restartKernel()")
+
     def reopen(self):
         """Save it, end its kernel, close it, and open it on a new kernel."""
         self.page.evaluate(

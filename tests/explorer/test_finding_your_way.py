@@ -86,9 +86,9 @@ def test_the_graph(show):
     box = graph.locator("svg").first.bounding_box()
     mouse.move(box["x"] + 5, box["y"] + 300)
     mouse.down()
-    mouse.move(box["x"] + 5, box["y"] + 240)
+    mouse.move(box["x"] + 5, box["y"] + 270)
     mouse.up()
-    assert graph.evaluate("(it) => it.scrollTop") == 60
+    assert graph.evaluate("(it) => it.scrollTop") == 30
     view.root.locator(".fs-node", has_text="block.relu").click()
     view.settle().assert_shows(arrays_at(STEPS - 1)["block.relu"][0])
     view.root.locator(".fs-node", has_text="block.wide").dblclick()

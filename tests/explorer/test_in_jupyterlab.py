@@ -145,6 +145,8 @@ def test_it_follows_jupyterlabs_theme(notebook, in_lab):
     notebook.set_theme("Dark")
     expect(view.root).to_have_attribute("data-theme", "dark")
     view.assert_shows(arrays_at(STEPS - 1)["conv"][0])
+    notebook.set_theme("Light")
+    expect(view.root).to_have_attribute("data-theme", "light")
 
 
 def test_a_reopened_notebook_shows_the_picture(notebook, saved):
@@ -157,4 +159,13 @@ def test_a_reopened_notebook_shows_the_picture(notebook, saved):
     expect(picture).to_be_visible()
     assert picture.evaluate("(image) => image.naturalWidth") == 960
     expect(cell.locator(".featscope")).to_have_count(0)
+    notebook.run("import featscope")
+
+
+def test_a_restarted_kernel_leaves_a_message_and_the_picture(notebook, saved):
+    cell = notebook.run(f"import featscope; featscope.load({saved('gallery').name!r})")
+    view = View(cell)
+    notebook.restart()
+    expect(view.root.locator(".fs-banner")).to_contain_text("The kernel is gone")
+    expect(cell.locator(".jp-OutputArea-output > img")).to_be_visible()
     notebook.run("import featscope")

@@ -1,8 +1,6 @@
 """The widget with no browser: its answers against the recorded arrays, and its traits."""
 
-import base64
 import gc
-import io
 import time
 import weakref
 
@@ -12,11 +10,8 @@ from arrays import ArrayRun, record
 from explorer.driving import colours
 from explorer.gallery import NAN_STEP, STEPS, arrays_at
 from explorer.replies import steps_of, unpack
-from PIL import Image
 
 import featscope
-from featscope._explorer import static_picture
-from featscope._explorer.assets import built
 from featscope._recording import reader_of
 from featscope._tiles import palette
 
@@ -195,13 +190,3 @@ def test_it_follows_a_run_by_itself_and_lets_go_when_closed():
     del run, recording
     gc.collect()
     assert store() is None
-
-
-@pytest.mark.parametrize("name", ["gallery", "failure", "empty"])
-def test_the_static_picture_is_one_that_the_live_view_hides(saved, name):
-    recording = record([]) if name == "empty" else featscope.load(saved(name))
-    text = static_picture(reader_of(recording))["image/png"]
-    assert f'src$="{text[-40:]}"'.replace('"', "") in built("explorer.css").replace('"', "")
-    picture = np.array(Image.open(io.BytesIO(base64.b64decode(text))).convert("RGB"))
-    top_colour = (picture == palette(True)[250]).all(axis=-1).any()
-    assert (picture.shape[1], top_colour) == (960, name != "empty")

@@ -9,6 +9,8 @@ from explorer.driving import blocks, colours, expect
 from explorer.gallery import STEPS, arrays_at
 from PIL import Image
 
+import featscope
+
 pytestmark = pytest.mark.browser
 
 LAST = arrays_at(STEPS - 1)
@@ -127,7 +129,7 @@ def test_paging_zooming_and_the_overlay(show):
     view.settle().assert_shows(LAST["conv"][0])
 
 
-def test_the_header_and_the_histogram(show):
+def test_the_header_and_the_histogram(show, saved):
     view, conv = show(), LAST["conv"].astype("f8")
     for text in ("conv2d", "(2, 6, 5, 7) float32", "net.py:7", "y = self.conv(x)"):
         expect(view.root.locator(".fs-heading")).to_contain_text(text)
@@ -137,7 +139,9 @@ def test_the_header_and_the_histogram(show):
     histogram = view.root.get_by_label("Histogram from")
     histogram.hover(position={"x": 150, "y": 40})
     count, edges = (view.tooltip.locator(part).text_content() for part in ("b", "span"))
-    counts, exact_edges = np.histogram(conv, 64)
+    counts, exact_edges = np.histogram(
+        conv, featscope.load(saved("gallery"))["conv"].last.histogram[1]
+    )
     low = float(edges.partition(" to ")[0])
     assert int(count.split()[0]) == counts[np.abs(exact_edges - low).argmin()] > 0
     linear = (view.picture(histogram)[..., 3] == 255).sum()

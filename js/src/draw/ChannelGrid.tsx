@@ -1,6 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
-import { type Grid, LABEL, type Size, tileBox, within } from "../logic/paging";
+import { type Box, type Grid, LABEL, type Size, tileBox, within } from "../logic/paging";
 import { clamp } from "../logic/scales";
 import { useLook } from "../theme";
 import type { Tiles } from "../transport/protocol";
@@ -28,20 +28,35 @@ interface Props {
   onTurn?(direction: 1 | -1): void;
 }
 
-function paintTile(pen: Pen, grid: Grid, page: Page, place: number, palette: Uint8Array) {
-  const { width, height } = page;
-  const box = tileBox(grid, place);
-  const codes = page.codes.subarray(place * width * height, (place + 1) * width * height);
-  drawPixels(pen, codesImage(codes, width, height, palette), box);
-  const bad = page.nonfinite[place] > 0;
-  if (bad) widenSpecials(pen, codes, width, box, palette);
+/** Every browser can make a canvas this tall. */
+const TALLEST_STRIP = 4096;
 
+/** Making an image costs more than drawing it, so many tiles share one, from top to bottom. */
+function paintTiles(pen: Pen, grid: Grid, page: Page, palette: Uint8Array) {
+  const { width, height, tiles } = page;
+  const codesOf = (start: number, count: number) =>
+    page.codes.subarray(start * width * height, (start + count) * width * height);
+  const perStrip = Math.max(1, Math.floor(TALLEST_STRIP / height));
+  for (let start = 0; start < tiles.length; start += perStrip) {
+    const count = Math.min(perStrip, tiles.length - start);
+    const strip = codesImage(codesOf(start, count), width, count * height, palette);
+    for (let place = start; place < start + count; place++) {
+      const box = tileBox(grid, place);
+      drawPixels(pen, strip, box, { x: 0, y: (place - start) * height, width, height });
+      if (page.nonfinite[place]) widenSpecials(pen, codesOf(place, 1), width, box, palette);
+      paintLabel(pen, page, place, box);
+    }
+  }
+}
+
+function paintLabel(pen: Pen, page: Page, place: number, box: Box) {
+  const bad = page.nonfinite[place] > 0;
   const y = box.y - LABEL / 2 + 1;
   const number = String(page.tiles[place]);
   const mark = bad ? "NaN/Inf" : page.dead[place] ? "dead" : "";
   // Beside the number: at the far end it would be read as the next tile's.
-  const fits = pen.measureText(`${number} ${mark}`).width <= box.width - 4;
-  const text = `${number} ${fits || !mark ? mark : bad ? "!" : "×"}`;
+  const fits = !mark || pen.measureText(`${number} ${mark}`).width <= box.width - 4;
+  const text = `${number} ${fits ? mark : bad ? "!" : "×"}`;
   pen.fillStyle = bad ? pen.ink.bad : pen.ink.muted;
   pen.textAlign = "left";
   pen.fillText(text, box.x, y);
@@ -79,9 +94,7 @@ export function ChannelGrid({ size, grid, page, label, tooltip, onPick, onHover,
         size={size}
         label={label}
         inputs={[page, grid]}
-        paint={(pen) => {
-          for (const each of boxes.keys()) paintTile(pen, grid, page, each, palette);
-        }}
+        paint={(pen) => paintTiles(pen, grid, page, palette)}
         onHover={hover}
         onClick={onPick && ((at) => placeOf(at) >= 0 && onPick(placeOf(at)))}
         onKey={onKey}

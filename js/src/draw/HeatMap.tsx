@@ -6,7 +6,7 @@ import { LEVELS, useLook } from "../theme";
 import type { Picture, Span, Tiles } from "../transport/protocol";
 import { bottomTick, write } from "./axes";
 import { ARROWS, Canvas, Outline, type Pen, type Point } from "./Canvas";
-import { codesImage, drawPixels, imageOf, widenSpecials } from "./image";
+import { codesImage, drawPixels, pictureImage, widenSpecials } from "./image";
 import { Tooltip } from "./Tooltip";
 
 export interface Window {
@@ -54,10 +54,7 @@ export function heatMapBox(size: Size, { rows, columns }: Window, square: boolea
 }
 
 function paintUnderlay(pen: Pen, { picture, extent }: Underlay, window: Window, box: Box) {
-  const image = imageOf(picture.width, picture.height, (pixel, rgba, at) => {
-    rgba.set(picture.rgb.subarray(3 * pixel, 3 * pixel + 3), at);
-    rgba[at + 3] = 255;
-  });
+  const image = pictureImage(picture);
   const [across, down] = [picture.width / extent.width, picture.height / extent.height];
   const { rows, columns } = window;
   const [x, y] = [columns[0] * across, rows[0] * down];

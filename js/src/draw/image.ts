@@ -1,18 +1,19 @@
 import type { Box } from "../logic/paging";
 import { cssColour, FLAT } from "../theme";
+import type { Picture } from "../transport/protocol";
 import type { Pen } from "./Canvas";
 
-/** An image whose pixels `colour` fills in, as four bytes from `at`. */
-export function imageOf(
-  width: number,
-  height: number,
-  colour: (pixel: number, rgba: Uint8ClampedArray, at: number) => void,
-): OffscreenCanvas {
-  const pixels = new ImageData(width, height);
-  for (let pixel = 0; pixel < width * height; pixel++) colour(pixel, pixels.data, 4 * pixel);
+function imageOf(rgba: ArrayBuffer, width: number, height: number): OffscreenCanvas {
   const image = new OffscreenCanvas(width, height);
+  const pixels = new ImageData(new Uint8ClampedArray(rgba), width, height);
   image.getContext("2d")?.putImageData(pixels, 0, 0);
   return image;
+}
+
+export function pictureImage({ rgb, width, height }: Picture): OffscreenCanvas {
+  const rgba = new Uint8Array(4 * width * height).fill(255);
+  for (let at = 0; at < rgb.length; at++) rgba[at + Math.floor(at / 3)] = rgb[at];
+  return imageOf(rgba.buffer, width, height);
 }
 
 export function codesImage(
@@ -22,21 +23,21 @@ export function codesImage(
   palette: Uint8Array,
   opacity: (code: number) => number = () => 1,
 ): OffscreenCanvas {
-  const alphas = new Uint8Array(256).map((_, code) => 255 * opacity(code));
-  return imageOf(width, height, (pixel, rgba, at) => {
-    const code = codes[pixel];
-    rgba[at] = palette[3 * code];
-    rgba[at + 1] = palette[3 * code + 1];
-    rgba[at + 2] = palette[3 * code + 2];
-    rgba[at + 3] = alphas[code];
-  });
+  const bytes = new Uint8Array(4 * 256).map((_, at) =>
+    at % 4 < 3 ? palette[at - (at >> 2)] : 255 * opacity(at >> 2),
+  );
+  const [colours, pixels] = [new Uint32Array(bytes.buffer), new Uint32Array(codes.length)];
+  for (let at = 0; at < codes.length; at++) pixels[at] = colours[codes[at]];
+  return imageOf(pixels.buffer, width, height);
 }
 
-/** With hard edges, on whole device pixels. */
-export function drawPixels(pen: Pen, image: OffscreenCanvas, box: Box) {
+/** The image, or a `part` of it, with hard edges, on whole device pixels. */
+export function drawPixels(pen: Pen, image: OffscreenCanvas, box: Box, part?: Box) {
   const snap = (length: number) => Math.round(length * devicePixelRatio) / devicePixelRatio;
+  const { x, y, width, height } = part ?? { x: 0, y: 0, width: image.width, height: image.height };
+  const target = [snap(box.x), snap(box.y), snap(box.width), snap(box.height)] as const;
   pen.imageSmoothingEnabled = false;
-  pen.drawImage(image, snap(box.x), snap(box.y), snap(box.width), snap(box.height));
+  pen.drawImage(image, x, y, width, height, ...target);
 }
 
 /** Paint each NaN and Inf at least three pixels wide, so that a single one is not missed. */
