@@ -25,6 +25,7 @@ ROWS = {
     "skipped-static": ("A skipped LeNet step, static", "training", "skipped_steps", "static"),
     "import": ("`import featscope`", "kernel", "import_time"),
     "long-run": ("100,000 steps against 10,000", "long_run", "long_run"),
+    "explorer": ("The explorer on ResNet-50", "explorer", "explorer"),
 }
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 _FIGURES = re.compile(r"(?s)(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)")

@@ -72,7 +72,7 @@ def long_run() -> list[Result]:
     size = file / LONG / TENSORS
 
     def ratio(what: str, long: float, short: float, target: float, unit: str) -> Result:
-        return at_most(what, long / short, target, f"{long:.2f} against {short:.2f} {unit}")
+        return at_most(what, long / short, target, f"{long:.3g} against {short:.3g} {unit}")
 
     return [
         ratio("the cost of a step", long_step * 1e3, short_step * 1e3, 1.2, "ms"),

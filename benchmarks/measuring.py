@@ -23,7 +23,7 @@ def at_least(what: str, value: float, target: float, detail: str) -> Result:
 
 
 def at_most(what: str, value: float, target: float, detail: str, unit: str = "×") -> Result:
-    digits = {"×": 2, "%": 1}.get(unit, 0)
+    digits = {"×": 2, "%": 1}.get(unit, 0 if value >= 10 else 2)
     return Result(
         f"{value:.{digits}f}{unit} {what}", f"≤ {target:g}{unit}", value <= target, detail
     )

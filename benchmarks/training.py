@@ -12,9 +12,9 @@ from .measuring import Result, at_most, seconds
 from .models import MODES, Dygraph
 
 
-def _slowdown(plain: float, watched: float, target: float, what: str) -> Result:
-    detail = f"{watched * 1e3:.2f} against {plain * 1e3:.2f} ms a step"
-    return at_most(what, 100 * (watched / plain - 1), target, detail, "%")
+def _slowdown(plain: float, watched: float, target: float) -> Result:
+    detail = f"{watched * 1e3:.4g} against {plain * 1e3:.4g} ms a step"
+    return at_most("slower", 100 * (watched / plain - 1), target, detail, "%")
 
 
 def resnet() -> list[Result]:
@@ -23,15 +23,15 @@ def resnet() -> list[Result]:
 
     plain, watched = (Dygraph(resnet18, (16, 3, 224, 224)) for _ in range(2))
     with featscope.watch(watched.target):
-        plain.step()
+        plain.step(), plain.step()
         for _ in range(5):
             watched.step()
-        turns = [(seconds(plain.step), seconds(watched.step)) for _ in range(8)]
-    return [_slowdown(*map(statistics.mean, zip(*turns)), 3, "slower")]
+        turns = [(seconds(plain.step), seconds(watched.step)) for _ in range(12)]
+    return [_slowdown(*map(statistics.mean, zip(*turns)), 3)]
 
 
 def _median_step(step: Callable[[], None]) -> float:
-    return statistics.median(seconds(step) for _ in range(10))
+    return statistics.median(seconds(step) for _ in range(5))
 
 
 def skipped_steps(mode: str) -> list[Result]:
@@ -40,13 +40,15 @@ def skipped_steps(mode: str) -> list[Result]:
 
     run: Any = MODES[mode](LeNet, (64, 1, 28, 28))
     turns = []
-    deadline = time.process_time() + 12
+    deadline = time.process_time() + 20
+    plain = _median_step(run.step)
     while time.process_time() < deadline:
-        run.step(), run.step()
-        plain = _median_step(run.step)
         with featscope.watch(every=1000):
             run.step(), run.step()
-            turns.append((plain, _median_step(run.step)))
+            watched = _median_step(run.step)
+        run.step()
+        before, plain = plain, _median_step(run.step)
+        turns.append(((before + plain) / 2, watched))
     plain = statistics.median(each for each, _ in turns)
     ratio = statistics.median(watched / each for each, watched in turns)
-    return [_slowdown(plain, plain * ratio, 2, "slower")]
+    return [_slowdown(plain, plain * ratio, 2)]

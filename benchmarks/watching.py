@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import statistics
+import time
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, Callable, ContextManager, NamedTuple
+from unittest import mock
 
 import featscope
+from featscope._capture.stream import Step
 
 from .measuring import Result, at_least, seconds
 from .models import MODES
@@ -53,13 +56,29 @@ def _added(run: Any, rivals: dict[str, Logger], steps: int, rounds: int) -> dict
     return {name: _Added(*map(statistics.median, zip(*turns))) for name, turns in added.items()}
 
 
+def _inside(run: Any, method: str, steps: int = 130) -> float:
+    """Seconds a step in one method of `Step`, the way in to everything after the engines."""
+    original, spent = getattr(Step, method), []
+
+    def timed(*arguments: Any) -> Any:
+        started = time.thread_time()
+        result = original(*arguments)
+        spent.append(time.thread_time() - started)
+        return result
+
+    with mock.patch.object(Step, method, timed), featscope.watch():
+        for _ in range(steps):
+            run.step()
+    return sum(spent) / steps
+
+
 def _compare(added: dict[str, _Added], rival: str, target: float) -> Result:
     (ours, once), theirs = added["featscope"], added[rival].each_step
     detail = f"{ours * 1e3:.1f} against {theirs * 1e3:.1f} ms added to a step"
     if rival == "NumPy":
         detail += f", and {max(once, 0) * 1e3:.0f} ms once"
     if ours < theirs / 50:  # too near zero for a ratio to mean anything
-        return at_least(f"less than {rival}, or better", 50, target, detail)
+        return Result(f"over 50× less than {rival}", f"≥ {target:g}×", True, detail)
     return at_least(f"less than {rival}", theirs / ours, target, detail)
 
 
@@ -73,7 +92,7 @@ def large_tensors(mode: str) -> list[Result]:
 
     with visualdl() as log:
         run = MODES[mode](build, (64, 3, 64, 64))
-        added = _added(run, {"NumPy": numpy_by_hand, "VisualDL": log}, steps=4, rounds=5)
+        added = _added(run, {"NumPy": numpy_by_hand, "VisualDL": log}, steps=4, rounds=7)
     return [_compare(added, "NumPy", 6), _compare(added, "VisualDL", 4)]
 
 
@@ -86,5 +105,10 @@ def small_tensors(mode: str) -> list[Result]:
         pairs = [(nn.Linear(32, 32, **keep_scale), nn.Tanh()) for _ in range(100)]
         return nn.Sequential(*(layer for pair in pairs for layer in pair))
 
-    added = _added(MODES[mode](build, (32, 32)), {"NumPy": numpy_by_hand}, steps=128, rounds=3)
-    return [_compare(added, "NumPy", 3)]
+    run = MODES[mode](build, (32, 32))
+    result = _compare(_added(run, {"NumPy": numpy_by_hand}, steps=128, rounds=3), "NumPy", 3)
+    profile = (
+        f"Summaries and samples take {_inside(run, 'add') * 1e3:.1f} ms, and rules and the file "
+        f"{_inside(run, 'end') * 1e3:.1f} ms"
+    )
+    return [result._replace(detail=f"{result.detail}. {profile}")]
