@@ -80,7 +80,8 @@ def join(tapped: Tapped, tensor: Tensor) -> Tapped:
     arrays = [np.atleast_1d(part.data) for part in parts]
     sizes = zip(*(array.shape for array in arrays))
     uneven = [axis for axis, lengths in enumerate(sizes) if len(set(lengths)) > 1]
-    if len(uneven) > 1 or len({array.ndim for array in arrays}) > 1:
+    off_the_batch = bool(uneven) and tensor.batch_axis not in (None, uneven[0])
+    if len(uneven) > 1 or off_the_batch or len({array.ndim for array in arrays}) > 1:
         # Each device padded its sequences to its own longest, so no axis joins them.
         whole = np.concatenate([array.ravel() for array in arrays])
     else:

@@ -83,7 +83,7 @@ def test_mistakes_get_advice(rec, mistake, advice):
 
 
 def test_a_tensor_outside_select_says_how_to_get_it():
-    with pytest.raises(FeatscopeError, match="not recorded. Add it to `select`"):
+    with pytest.raises(FeatscopeError, match=r"not recorded\. Add it to `select`"):
         record([{"a": X, "b": X}], "a")["b"]
 
 
