@@ -333,3 +333,13 @@ def test_training_from_a_dataset_says_that_it_is_not_recorded(kit, tmp_path):
     with pytest.warns(UserWarning, match="train_from_dataset"), featscope.watch():
         kit.exe.train_from_dataset(kit.main, dataset, thread=1)
     np.testing.assert_allclose(kit.state()["fc.b_0"], [-0.1])
+
+
+@pytest.mark.paddle(2)
+def test_an_attribute_that_is_a_variable(kit):
+    x, axis = np.ones((2, 3), "float32"), kit.full([1], 1, "int64")
+    summed = kit.paddle.cumsum(kit.data("x", [None, 3]), axis)
+    with featscope.watch() as rec:
+        kit.run({"x": x}, summed)
+    np.testing.assert_array_equal(rec[summed].last.values, x.cumsum(1))
+    np.testing.assert_array_equal(featscope.fetch(kit.main, x)[summed].last.values, x.cumsum(1))

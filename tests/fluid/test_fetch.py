@@ -129,3 +129,14 @@ def test_shapes_explain_a_window_that_does_not_fit(kit, size):
     kit.ops.reshape(two_convolutions(kit)[1], [0, -1])
     with pytest.raises(featscope.FeatscopeError, match="5x5"):
         featscope.shapes(kit.main, (2, 3, size, size))
+
+
+@pytest.mark.paddle(1, 2)
+def test_shapes_do_not_guess_the_number_of_sequences(kit):
+    words = kit.data("words", [None, 3], lod_level=1)
+    pooled = kit.nn.sequence_pool(words, "sum")
+    padded, _ = kit.nn.sequence_pad(words, kit.full([1], 0))
+    error = kit.fc(pooled, 2) - kit.data("target", [None, 2])
+    shapes = featscope.shapes(kit.main, {"words": (15, 3), "target": (5, 2)})
+    assert (shapes[pooled.name], shapes[padded.name]) == ((-1, 3), (-1, -1, 3))
+    assert shapes[error.name] == (5, 2)

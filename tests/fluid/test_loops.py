@@ -182,3 +182,18 @@ def test_shapes_do_not_blame_a_branch_that_is_not_taken(kit):
     x, sign = kit.data("x", [1, 1, None, None]), kit.data("sign", [1])
     kit.nn.cond(sign > 0, lambda: kit.sum(kit.nn.conv2d(x, 1, 7)), lambda: kit.sum(x))
     assert featscope.shapes(kit.main, {"x": (1, 1, 4, 4), "sign": (1,)})["x"] == (1, 1, 4, 4)
+
+
+@pytest.mark.paddle(2)
+def test_a_static_pylayer(trains_the_same):
+    def train(kit):
+        hidden = kit.fc(kit.data("x", [None, 3]), 3, "fc")
+        out = kit.nn.static_pylayer(lambda v: kit.tanh(v) * 3, [hidden], lambda back: back * 2)
+        kit.sgd(loss := kit.sum(out))
+        kit.start()
+        return [kit.run({"x": X}, loss)[0] for _ in range(3)]
+
+    rec = trains_the_same(train, grads=True)
+    hidden = rec["fc.tmp_1"]
+    np.testing.assert_allclose(rec["tanh_0.tmp_0"].last.values, np.tanh(hidden.last.values), 1e-5)
+    np.testing.assert_array_equal(hidden.grad.last.values, np.full((4, 3), 2))

@@ -148,3 +148,13 @@ def test_an_assertion_has_its_line_and_prints_once(paddle, start, capfd):
     assert rec.failure.op == "assert"
     assert "Assert(x.sum() < 0, [x])" in rec.failure.message
     assert capfd.readouterr().out.count("- data:") == 1
+
+
+def test_paddles_own_check_for_nan(paddle, start):
+    paddle.log(paddle.static.data("x", [2]) * 2).mean()
+    paddle.set_flags({"FLAGS_check_nan_inf": True})
+    try:
+        failure = fail(start(), {"x": np.float32([1, -1])}).failure
+    finally:
+        paddle.set_flags({"FLAGS_check_nan_inf": False})
+    assert failure.op == "log"

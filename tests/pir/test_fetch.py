@@ -156,3 +156,11 @@ def test_shapes_do_not_blame_a_branch_that_is_not_taken(paddle):
     pool = paddle.nn.functional.avg_pool2d
     paddle.static.nn.cond(paddle.shape(x)[2] > 6, lambda: pool(x, 7, 1).mean(), x.mean)
     assert featscope.shapes(paddle.static.default_main_program(), (1, 1, 4, 4))["if_0"] == ()
+
+
+@pytest.mark.parametrize("function", ["argmax", "argmin"])
+def test_shapes_of_ops_whose_builders_take_other_arguments(paddle, function):
+    x, pick = paddle.static.data("x", [None, None, 4]), getattr(paddle, function)
+    pick(x, -1), pick(x, 1, keepdim=True, dtype="int32"), pick(x)
+    shapes = featscope.shapes(paddle.static.default_main_program(), (2, 3, 4))
+    assert [shapes[f"{function}_{n}"] for n in range(3)] == [(2, 3), (2, 1, 4), ()]

@@ -157,3 +157,19 @@ def test_gradients_pass_through_the_tensor_arrays_of_an_rnn(paddle, start):
         carried, of_weight = inner @ from_state, of_weight + inner.T @ inputs[:, n]
     np.testing.assert_allclose(rec[cell.weight_ih].grad.last.values, of_weight, atol=1e-5)
     assert [name for name in rec.skipped if name.endswith("@GRAD")] == []
+
+
+def test_a_parameters_gradient_from_a_branch_in_a_loop_is_what_the_optimizer_got(paddle, start):
+    layer, x = paddle.nn.Linear(2, 2), paddle.static.data("x", [None, 2])
+
+    def body(state):
+        return paddle.static.nn.cond(x.sum() > 0, lambda: layer(state), lambda: state * 2)
+
+    paddle.optimizer.SGD(0.5).minimize(repeat(paddle, 2, body, paddle.nn.Linear(2, 2)(x)).sum())
+    executor = start()
+    with featscope.watch(grads=True, params=True) as rec:
+        for _ in range(2):
+            executor.run(feed={"x": X})
+    weight = rec[layer.weight]
+    step = weight.at(0).values - weight.at(1).values
+    np.testing.assert_allclose(weight.grad.at(0).values, step * 2, atol=1e-5)

@@ -13,7 +13,7 @@ __all__ = ["install", "open", "program_of"]
 
 def program_of(target: Any) -> Any | None:
     api = base()
-    if isinstance(target, getattr(api, "ParallelExecutor", ())):
+    if hasattr(api, "ParallelExecutor") and isinstance(target, api.ParallelExecutor):
         target = target._compiled_program
     if isinstance(target, api.compiler.CompiledProgram):
         target = target._program

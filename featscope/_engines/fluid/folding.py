@@ -59,7 +59,7 @@ class Sizes:
         slots, attribute = found
         given = [slot for slot in slots if op.input(slot)]
         names = op.input(given[0]) if given else []
-        known = [plain(self._values.get(name), "int64") for name in names]
+        known: list[Any] = [plain(self._values.get(name), "int64") for name in names]
         if not known or None in known:
             return
         sizes = np.hstack(known).tolist()

@@ -13,6 +13,16 @@ from .outline import Outline, Site
 
 # Given a whole input, these know their output's size, so a -1 from them is a real -1.
 _WINDOWS = ("conv", "depthwise_conv", "pool", "max_pool", "unfold")
+# The rows that these make depend on sequence lengths or on values. Paddle puts in a wrong number.
+_RUN_DECIDES_ROWS = (
+    *("sequence_concat", "sequence_erase", "sequence_expand", "sequence_pad", "sequence_pool"),
+    *("sequence_reshape", "sequence_slice", "sequence_topk_avg_pooling", "sequence_unpad"),
+    *("array_to_lod_tensor", "merge_lod_tensor", "shrink_rnn_memory", "split_lod_tensor"),
+    *("beam_search", "ctc_align", "edit_distance", "im2sequence", "linear_chain_crf", "warpctc"),
+    *("bipartite_match", "collect_fpn", "distribute_fpn", "filter_by_instag", "generate_proposal"),
+    *("locality_aware_nms", "matrix_nms", "mine_hard_examples", "multiclass_nms", "retinanet_"),
+    *("rpn_target_assign", "target_assign"),
+)
 
 
 def infer_shapes(outline: Outline, given: Mapping[str, Sequence[int | None]]) -> dict[str, Shape]:
@@ -53,6 +63,10 @@ def infer_shapes(outline: Outline, given: Mapping[str, Sequence[int | None]]) ->
         for site in sites:
             found = block.find_var_recursive(site.variable.name.encode()).shape()
             shapes[site.name] = tuple(size if size >= 0 or signed else None for size in found)
+            if op.type.startswith(_RUN_DECIDES_ROWS) and found:
+                unknown = 2 if op.attrs.get("padded_length") == -1 and len(found) > 1 else 1
+                shapes[site.name] = (None,) * unknown + shapes[site.name][unknown:]
+                _set_shape(block, site, shapes[site.name])
         sizes.follow(op, known, sites[0])
     return shapes
 

@@ -27,8 +27,9 @@ _BOOKKEEPING = (
     "mkldnn_",
     "use_cudnn",
     "with_quant",
-    "sub_block",
 )
+# Attributes that are blocks or variables. Python would take them as its own, and free them.
+_REFERENCES = (8, 10, 13, 14)
 _MAX_ATTR_LENGTH = 64
 _COLLECTIVES = ("c_", "send", "recv", "all_", "allreduce", "p_send", "p_recv", "partial_send")
 _OUTSIDE = {
@@ -94,13 +95,15 @@ class Op:
         return [name for its_slot, name in self.outputs if its_slot == slot]
 
     def attr(self, name: str, default: Any = None) -> Any:
-        return self.desc.attr(name) if self.desc.has_attr(name) else default
+        desc = self.desc
+        is_value = desc.has_attr(name) and int(desc.attr_type(name)) not in _REFERENCES
+        return desc.attr(name) if is_value else default
 
     @cached_property
     def attrs(self) -> dict[str, Any]:
         """Those that say what it computes, as JSON can hold them."""
         names = sorted(n for n in self.desc.attr_names() if not n.startswith(_BOOKKEEPING))
-        values = ((name, self.desc.attr(name)) for name in names)
+        values = ((name, self.attr(name)) for name in names)
         return {name: value for name, value in values if _is_plain(value)}
 
     @cached_property
@@ -201,8 +204,15 @@ def _read_op(block: Any, index: int) -> Op:
         arguments({slot: desc.input(slot) for slot in desc.input_names()}),
         arguments({slot: desc.output(slot) for slot in desc.output_names()}),
         int(desc.attr("op_role")) if desc.has_attr("op_role") else 0,
-        desc._block_attr_id("sub_block") if desc.has_attr("sub_block") else None,
+        _body_of(desc),
     )
+
+
+def _body_of(desc: Any) -> int | None:
+    if desc.type() == "pylayer":
+        return desc._blocks_attr_ids("blocks")[0]
+    name = "backward_block" if desc.type() == "pylayer_grad" else "sub_block"
+    return desc._block_attr_id(name) if desc.has_attr(name) else None
 
 
 def _read_variable(desc: Any, block: int) -> Variable:

@@ -185,7 +185,7 @@ class TappedRun(PlainRun):
             for batch, part in zip(batches, self._read(name)):
                 if part is not None and part.data is not None:
                     batch[name] = tensor_of(np.array(part.data), part.lod)
-        return batches
+        return [*batches]
 
     def _read(self, name: str) -> list[Tapped | None]:
         """What the reader gave each device in the run that failed."""
@@ -204,7 +204,7 @@ class TappedRun(PlainRun):
 
 def _why_absent(site: Site) -> str:
     if site.kind == "parameter":
-        return "it has no value in the scope: the startup program has not run"
+        return "the startup program has not given it a value, or oneDNN has reordered that"
     if site.block:
         return NOT_RUN
     return "it was empty or its op left it unwritten, and Paddle gives no shape for it"

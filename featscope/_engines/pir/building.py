@@ -10,6 +10,8 @@ import paddle
 from paddle.base import core, framework
 from paddle.base.executor import _StandaloneExecutor
 
+from ..static.runtime import base
+
 # All threads share Paddle's default program.
 _one_editor = threading.RLock()
 
@@ -19,13 +21,13 @@ def editing(program: Any) -> Iterator[None]:
     """Send new ops to `program`, exactly as they are written."""
     # Unlike enable_static, this keeps the tracer, which holds the user's no_grad and AMP state.
     with _one_editor, framework._dygraph_guard(None), paddle.pir_utils.IrGuard():
-        level = core._get_amp_attrs()._amp_level
-        core._get_amp_attrs()._amp_level = core.AmpLevel.O0
+        amp = base().core._get_amp_attrs()
+        level, amp._amp_level = amp._amp_level, core.AmpLevel.O0
         try:
             with paddle.pir.core.program_guard(program):
                 yield
         finally:
-            core._get_amp_attrs()._amp_level = level
+            amp._amp_level = level
 
 
 @contextmanager

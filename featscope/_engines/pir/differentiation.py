@@ -29,7 +29,7 @@ def differentiate(program: Any, target: Any, objective: Objective) -> None:
 
 def _thaw(program: Any) -> list[Any]:
     """Let gradients reach the inputs, through frozen layers but not past a `stop_gradient`."""
-    thawed = set()
+    thawed: set[int] = set()
     leaves = []
     for op in ops_of(program.global_block()):
         values = [value for value in op.results() if value.initialized()]

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Dict, Iterator, NamedTuple
 
 from .listing import Block, Key, Listing, Node
-from .roles import Roles, is_gradient_op
+from .roles import Roles, is_gradient_op, is_optimizer_op
 
 # The ops whose backward op is an ordinary one.
 _REVERSED_BY = {
@@ -59,6 +59,11 @@ class Backward:
             self._sweep(top, top, flow, guess=False)
         if any(is_gradient_op(node) and node not in self.forward_of for node in top.nodes):
             self._sweep(top, top, {}, guess=True)
+        for node in filter(is_optimizer_op, top.nodes):
+            # Where the trail was lost, the optimizer still tells a parameter's gradient.
+            for value, part in zip(*map(listing.flat, (node.operands[0], node.operand("grad")))):
+                if roles[listing.producers[part]] == "backward":
+                    self.gradients.setdefault(value, Gradient(part, top))
 
     def original(self, key: Key) -> Key:
         """The forward value that a backward block took from the tape, or else the value itself."""
@@ -156,11 +161,11 @@ class Backward:
                     for value, part in zip(values, parts):
                         self._contribute(flow, value, part)
             return
-        values = list(flat(node.operands[0])) if plain else []
-        if len(values) > len(plain):
-            values = [key for key in values if not self._listing.values[key].stop_gradient]
-        if len(values) == len(plain):
-            for value, user in zip(values, plain):
+        sources = flat(node.operands[0]) if plain else []
+        if len(sources) > len(plain):
+            sources = [key for key in sources if not self._listing.values[key].stop_gradient]
+        if len(sources) == len(plain):
+            for value, user in zip(sources, plain):
                 self.forward_of[user] = node
                 self._contribute(flow, value, user.results[0])
 

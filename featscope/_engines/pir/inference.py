@@ -15,7 +15,7 @@ from ..static.sizes import common_shape, evaluate, plain
 from .building import editing
 from .description import Description
 from .listing import DATA_SLOTS, PLUMBING, Block, Key, Node
-from .signatures import argument_order
+from .signatures import build
 from .tensors import declared
 
 # Paddle's inference gives up on a size that an interpolation gets as a tensor.
@@ -134,7 +134,7 @@ class _Inference:
                 arguments[slot] = None
             else:
                 arguments[slot] = self._constant(key or 0, setting)
-        built = getattr(ops, node.name)(*(arguments[name] for name in argument_order(node)))
+        built = build(node, arguments)
         while isinstance(built, (list, tuple)):
             built = next(item for item in built if item is not None)
         op = built.get_defining_op()
@@ -144,7 +144,7 @@ class _Inference:
 
     def _computed(self, key: Key | None) -> Any | None:
         values = self._listing.values
-        known = [
+        known: list[Any] = [
             plain(self._numbers.get(item), declared(values[item])[1])
             for item in self._listing.flat(key)
         ]

@@ -50,11 +50,11 @@ class PirModel:
             keys = [*node.results, *(arg for block in node.blocks for arg in block.args)]
             self._keys.update((v.hash(), key) for v, key in zip(values, keys) if key is not None)
             if node.is_input:
-                born[node.variable] = op.id()
+                born[node.variable or ""] = op.id()
             elif node.variable is not None:
                 parameters[values[0].hash()] = node.variable
         # Paddle puts an input at the top of the program if it is declared after a parameter.
-        inputs = {name: description.tensors[name or ""] for name in sorted(born, key=born.get)}
+        inputs = {name: description.tensors[name] for name in sorted(born, key=born.__getitem__)}
         description.tensors = {**inputs, **description.tensors}
         self._paths = Paths(description, parameters)
         self.graph = description.graph()

@@ -134,5 +134,6 @@ def _held(layer: Any) -> Iterator[tuple[str, Any]]:
 
 def _subclasses(kind: type) -> Iterator[type]:
     yield kind
-    for subclass in type.__subclasses__(kind):
+    subclasses: list[type] = type.__subclasses__(kind)
+    for subclass in subclasses:
         yield from _subclasses(subclass)

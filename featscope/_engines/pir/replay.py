@@ -19,7 +19,7 @@ from .kernels import Kernels, TensorArray
 from .listing import Block, Key, Node
 from .tensors import declared, tapped_of
 
-_ADDRESS = re.compile(r"0x[0-9a-f]+")
+_ADDRESS = re.compile(r"0x\w+")
 _NO_STATE = re.compile(r"Cannot find \S+ in scope")
 _OUTSIDE = ("save_combine", "load_combine", "py_func", "py_func_")
 

@@ -64,7 +64,7 @@ class WatchedRun:
         call = self._call
         if not self._names:
             return call.run()
-        borrowed: Any = object.__new__(_borrowed_class(type(call.executor)))
+        borrowed: Any = object.__new__(_borrowed_class(call.executor.__class__))
         vars(borrowed).update(vars(call.executor), _executor_cache=self)
         return call.original(borrowed, **call.arguments)
 

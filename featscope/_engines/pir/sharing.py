@@ -23,7 +23,7 @@ _ONEDNN = ("FLAGS_use_mkldnn", "FLAGS_use_onednn")
 
 
 def may_share(place: Any) -> bool:
-    """A device has too little memory to hold every value, and only a fetch undoes oneDNN's order."""
+    """A GPU has too little memory for every value, and only a fetch undoes oneDNN's order."""
     flags = core.globals()
     return isinstance(place, core.CPUPlace) and not any(f in flags and flags[f] for f in _ONEDNN)
 

@@ -1,10 +1,11 @@
-"""The order in which Paddle's op builders take their arguments."""
+"""Calling Paddle's op builders, which take their arguments by position."""
 
 from __future__ import annotations
 
 import re
 from functools import lru_cache
 from pathlib import Path
+from typing import Any, Mapping
 
 import paddle
 
@@ -24,7 +25,16 @@ def _stubs() -> dict[str, list[str]]:
     }
 
 
-def argument_order(node: Node) -> list[str]:
+def build(node: Node, arguments: Mapping[str, Any]) -> Any:
+    """Add an op like this one, with these operands and attributes, to the current program."""
+    if node.name in ("argmax", "argmin"):
+        # Their builders take the public function's arguments, and any others kill the process.
+        axis = None if arguments["flatten"] else arguments["axis"]
+        return getattr(paddle, node.name)(arguments["x"], axis, arguments["keepdims"])
+    return getattr(paddle._pir_ops, node.name)(*(arguments[name] for name in _argument_order(node)))
+
+
+def _argument_order(node: Node) -> list[str]:
     """Operands come first, but one that stands for a setting sits among the attributes."""
     listed = _stubs().get(node.name, [])
     # The op knows every attribute, whereas the stubs leave some out.

@@ -27,8 +27,9 @@ class Call:
 class Run(Protocol):
     """One run with taps, checked and ready. Nothing has been executed yet."""
 
-    #: The taps that this run cannot deliver, with the reason for each.
-    skipped: Mapping[str, str]
+    @property
+    def skipped(self) -> Mapping[str, str]:
+        """The taps that this run cannot deliver, with the reason for each."""
 
     def execute(self) -> Any:
         """Run once, never twice, and return exactly what the user's call would have."""
@@ -46,11 +47,13 @@ class Run(Protocol):
 class Model(Protocol):
     """A static program as its engine sees it."""
 
-    graph: Graph
     #: Tensors of the graph that can never be captured, with the reason for each.
     skipped: Mapping[str, str]
     #: False for a startup, save or load program.
     is_step: bool
+
+    @property
+    def graph(self) -> Graph: ...
 
     @property
     def loss(self) -> str | None:
@@ -86,7 +89,9 @@ class Isolated(Protocol):
 
     #: The model's graph under the same names, with the gradients that were asked for.
     graph: Graph
-    skipped: Mapping[str, str]
+
+    @property
+    def skipped(self) -> Mapping[str, str]: ...
 
     def prepare(self, taps: tuple[str, ...]) -> Run: ...
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ..._model import FeatscopeError, Tensor, closest, format_shape
 from ..protocol import Grads
@@ -20,7 +20,8 @@ def objective_of(model: Model, grads: Grads) -> Objective:
     return Objective(model.loss or _only_scalar(model), None)
 
 
-class Objective(NamedTuple):
+@dataclass(frozen=True)
+class Objective:
     name: str
     #: The column to sum, or None for the whole tensor.
     index: int | None
