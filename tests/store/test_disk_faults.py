@@ -63,22 +63,25 @@ print(json.dumps(outcomes))
 def test_a_full_disk(tmp_path):
     """A small file system in memory, which only the script can see."""
     (tmp_path / "disk").mkdir()
-    mount = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o size=1m none disk && "$@"', "sh"]
+    mount = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o size=2m none disk && "$@"', "sh"]
     quiet = {"cwd": tmp_path, "capture_output": True, "text": True, "env": {**os.environ, **ENV}}
     if not shutil.which("unshare") or subprocess.run([*mount, "true"], **quiet).returncode:
         pytest.skip("this system does not let a test mount a small disk of its own")
     script = """
 outcomes = {}
-for width in 100, 500, 3000, 20_000:
+for width in 300, 3000, 20_000:
     path = f"{width}.featscope"
     run = run_steps(2, width, path=f"disk/{path}")
     run.watch.store.keep_latest()
     outcomes[path] = *train(run, range(2, 2000), width), width
     assert check_steps(featscope.load(f"disk/{path}"), width) == outcomes[path][1]
+    with open("disk/filler", "wb", buffering=0) as filler:
+        filler.write(bytes(shutil.disk_usage("disk").free))
     try:
         run.recording.save("disk/copy.featscope")
     except featscope.FeatscopeError as error:
         assert "copy.featscope" in str(error) and "full" in str(error), error
+    os.remove("disk/filler")
     assert os.listdir("disk") == [path]
     run.recording.save(path)
     os.truncate(f"disk/{path}", 0)

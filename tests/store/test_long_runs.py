@@ -32,7 +32,8 @@ def test_the_budget_bounds_the_file_and_the_memory_throughout(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert check_steps(run.stop(), width) == 300
-    assert budget / 2 < path.stat().st_size <= max(largest, budget) < budget + 700_000
+    for size in largest, path.stat().st_size:
+        assert budget / 2 < size < budget + 700_000  # the rest is summaries and empty tables
     assert peak < budget
 
 
