@@ -341,7 +341,7 @@ def test_forgotten_startup_program(layer):
         apply = kit.conv(2, 2, 1) if layer == "conv" else kit.linear(2, 2)
         result = apply(static.data("x", [None, 2, 2, 2], "float32"))
         executor = static.Executor(static.cpu_places(1)[0])
-        with featscope.watch() as recording, pytest.raises(Exception, match="Error|Cannot find"):
+        with featscope.watch() as recording, pytest.raises(Exception, match=r"Error|Cannot find"):
             executor.run(feed={"x": ones(1, 2, 2, 2)}, fetch_list=[result])
 
     assert "run the startup program" in recording.failure.message, recording.failure.message
