@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -162,6 +163,21 @@ def test_gradients_pass_through_ops_that_the_export_clipped(tmp_path):
     recording = featscope.fetch(tmp_path, X, grads=(names[-1], 1))
     assert_close(recording[names[0]].grad.last.values, x.grad.numpy())
     assert not any("XShape" in name or "Saved" in name for name in recording.names)
+
+
+@pytest.mark.paddle(2, 3)
+def test_a_head_of_einsum_and_argmax(tmp_path):
+    import paddle
+
+    class Head(paddle.nn.Layer):
+        def forward(self, x):
+            return paddle.argmax(paddle.einsum("bchw,bdhw->bcd", x, -x), -1)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "no variable in your model")
+        paddle.jit.save(Head(), str(tmp_path / "head"), [paddle.static.InputSpec([None, 3, 8, 10])])
+    expected = np.einsum("bchw,bdhw->bcd", X, -X).argmax(-1)
+    np.testing.assert_array_equal(first(featscope.fetch(tmp_path, X), "arg").last.values, expected)
 
 
 @pytest.mark.paddle(1)

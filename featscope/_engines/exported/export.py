@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import weakref
 from functools import cached_property
-from typing import Any, Sequence
+from typing import Any, Sequence, cast
 
 from ..._model import FeatscopeError, Graph
 from ..protocol import Grads, Recorder
 from ..static import fetch_program, shapes_of
+from ..static.model import Model
 from .files import EXPORT_ADVICE, OTHER_JSON, PROGRAM_JSON, WEIGHTS, Files, identify
 from .fluid_file import load_fluid
 from .pir_file import load_pir
 from .program import PrivateProgram, private_mode
 from .runtime import internal, reads_json, version
-from .strict import strict
 from .weights import Weight, read_weights
 
 MAX_GRAPH_BYTES = 256 * 2**20
@@ -48,7 +48,7 @@ class Export(PrivateProgram):
 
     def fetch(self, recorder: Recorder, inputs: Any, grads: Grads) -> None:
         with self._mode():
-            fetch_program(recorder, strict(self.model), inputs, grads, self.scope)
+            fetch_program(recorder, cast(Model, self._strict), inputs, grads, self.scope)
 
     def shapes(self, inputs: Any) -> Graph:
         with self._mode():

@@ -53,7 +53,8 @@ def _restore_for_gradients(block: Any, known: Mapping[str, Any]) -> None:
         with suppress(RuntimeError, ValueError):  # The run will say what is wrong with this op.
             op.desc.check_attrs()
         for slot in (output.name for output in known[op.type].outputs):
-            if slot in _FOR_GRADIENTS and not (slot in op.output_names and op.output(slot)):
+            is_there = slot in op.output_names and op.output(slot)
+            if slot in _FOR_GRADIENTS and not is_there and "X" in op.input_names:
                 source = block.var(op.input("X")[0])
                 shape = (0, *source.shape) if slot == "XShape" else (-1,)
                 name = f"{op.output_arg_names[0]}.{slot}"

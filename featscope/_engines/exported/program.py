@@ -11,7 +11,7 @@ from ..._model import Crash, Graph, Tapped
 from ..patching import unwatched
 from ..static.programs import open_model
 from .runtime import internal, static_mode
-from .strict import misfit, strict
+from .strict import StrictModel
 
 
 @contextmanager
@@ -28,15 +28,16 @@ class PrivateProgram:
         with self._mode():
             self.model = open_model(program)
             self.graph: Graph = self.model.graph
+        self._strict = StrictModel(self.model)
 
     def misfit(self, feed: Mapping[str, Any]) -> str | None:
         with self._mode():
-            return misfit(self.model, feed)
+            return self._strict.misfit(feed)
 
     def compute(self, feed: Mapping[str, Tapped], scope: Any) -> dict[str, Tapped]:
         """Every tensor that the program gives for this feed."""
         with self._mode():
-            isolated = strict(self.model).isolate(_as_feed(feed), False, scope)
+            isolated = self._strict.isolate(_as_feed(feed), False, scope)
             run = isolated.prepare(
                 tuple(t.name for t in self.graph if t.name not in isolated.skipped)
             )

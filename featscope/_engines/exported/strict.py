@@ -9,7 +9,8 @@ fetch from the files to learn why their Predictor failed, so here it is a failur
 
 from __future__ import annotations
 
-from typing import Any, Mapping, cast
+from functools import lru_cache
+from typing import Any, Mapping
 
 import numpy as np
 
@@ -21,16 +22,6 @@ from ..static.model import Isolated, Model, Run
 _TAKE_A_SHAPE = ("expand", "tile", "reshape")
 
 
-def strict(model: Model) -> Model:
-    return cast(Model, _StrictModel(model))
-
-
-def misfit(model: Model, feed: Mapping[str, Any]) -> str | None:
-    """Why the model cannot run on inputs of these shapes, found without a kernel."""
-    shapes = {name: tuple(np.shape(value)) for name, value in feed.items()}
-    return check_shapes(model.infer(shapes))
-
-
 class _Proxy:
     def __init__(self, inner: Any) -> None:
         self._inner = inner
@@ -39,9 +30,20 @@ class _Proxy:
         return getattr(self._inner, name)
 
 
-class _StrictModel(_Proxy):
+class StrictModel(_Proxy):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        # Paddle leaks a call stack for each op that it builds to infer a shape.
+        self._problems = lru_cache(maxsize=64)(
+            lambda shapes: check_shapes(model.infer(dict(shapes)))
+        )
+
+    def misfit(self, feed: Mapping[str, Any]) -> str | None:
+        """Why the model cannot run on inputs of these shapes, found without a kernel."""
+        return self._problems(tuple((name, tuple(np.shape(one))) for name, one in feed.items()))
+
     def isolate(self, feed: Mapping[str, Any], grads: Grads, scope: Any) -> _StrictIsolated:
-        return _StrictIsolated(self._inner.isolate(feed, grads, scope), misfit(self._inner, feed))
+        return _StrictIsolated(self._inner.isolate(feed, grads, scope), self.misfit(feed))
 
 
 class _StrictIsolated(_Proxy):
