@@ -140,3 +140,27 @@ def test_shapes_do_not_guess_the_number_of_sequences(kit):
     shapes = featscope.shapes(kit.main, {"words": (15, 3), "target": (5, 2)})
     assert (shapes[pooled.name], shapes[padded.name]) == ((-1, 3), (-1, -1, 3))
     assert shapes[error.name] == (5, 2)
+
+
+@pytest.mark.paddle(2)
+def test_gradients_pass_through_complex_tensors(kit):
+    x = np.float32([[1, -2, 3, 0.5]])
+    doubled = kit.data("x", [None, 4]) * 2
+    (kit.paddle.fft.fft(doubled).abs() ** 2).sum()
+    rec = featscope.fetch(kit.main, x, grads=True)
+    # By Parseval's theorem the sum is 4 times that of the squares.
+    np.testing.assert_allclose(rec[doubled].grad.last.values, 16 * x, rtol=1e-4)
+
+
+def test_gradients_pass_frozen_layers_but_not_a_stop_gradient(kit):
+    x = kit.data("x", [None, 3])
+    frozen = kit.fluid.ParamAttr("frozen", trainable=False)
+    scaled, blocked = x * 2, kit.fc(x, 2, "blocked")
+    blocked.stop_gradient = True
+    weight = {"param_attr" if kit.is_old else "weight_attr": frozen}
+    kit.sum(kit.nn.fc(scaled, 2, bias_attr=False, **weight) * 3 + blocked)
+    kit.start()
+    rec = featscope.fetch(kit.main, random(1, 3), grads=True)
+    expected = 3 * kit.state()["frozen"].sum(1)[None]
+    np.testing.assert_allclose(rec[scaled].grad.last.values, expected, atol=1e-5)
+    np.testing.assert_allclose(rec[x].grad.last.values, 2 * expected, atol=1e-5)

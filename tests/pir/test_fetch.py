@@ -164,3 +164,12 @@ def test_shapes_of_ops_whose_builders_take_other_arguments(paddle, function):
     pick(x, -1), pick(x, 1, keepdim=True, dtype="int32"), pick(x)
     shapes = featscope.shapes(paddle.static.default_main_program(), (2, 3, 4))
     assert [shapes[f"{function}_{n}"] for n in range(3)] == [(2, 3), (2, 1, 4), ()]
+
+
+def test_gradients_pass_through_complex_tensors(paddle):
+    x = np.float32([[1, -2, 3, 0.5]])
+    doubled = paddle.static.data("x", [None, 4]) * 2
+    (paddle.fft.fft(doubled).abs() ** 2).sum()
+    rec = featscope.fetch(paddle.static.default_main_program(), x, grads=True)
+    # By Parseval's theorem the sum is 4 times that of the squares.
+    np.testing.assert_allclose(rec[doubled].grad.last.values, 16 * x, rtol=1e-4)

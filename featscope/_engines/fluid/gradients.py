@@ -7,7 +7,7 @@ from typing import Any
 from ..static.objective import Objective
 from ..static.runtime import base
 from .framework import fluid_mode, program_around
-from .listing import DENSE, FEEDS, FETCHES, Listing, Op
+from .listing import FEEDS, FETCHES, Listing, Op
 from .outline import Outline, Site
 
 
@@ -26,7 +26,7 @@ def differentiate(program: Any, outline: Outline, objective: Objective) -> Listi
     frozen = _frozen(program, outline)
     for block, variables in zip(copy.blocks, forward.variables):
         for name, variable in variables.items():
-            is_integer = variable.type == DENSE and "float" not in variable.dtype
+            is_integer = variable.dtype == "bool" or "int" in variable.dtype
             block.vars[name].stop_gradient = is_integer or name in frozen
 
     with fluid_mode(), api.framework.program_guard(copy, api.framework.Program()):
@@ -51,7 +51,14 @@ def _frozen(program: Any, outline: Outline) -> set[str]:
         return set()
     variables = (each for block in program.blocks for each in block.vars.values())
     stopped = {variable.name for variable in variables if variable.stop_gradient}
-    return stopped - {site.name for site in outline.inputs}
+    thawed = {site.name for site in outline.inputs}
+    # Paddle 2 also stops them at each op whose inputs all do, as in a frozen layer.
+    for op in outline.listing.walk():
+        read = {name for _, name in op.inputs}
+        inherits = op.is_forward and read <= stopped and not read.isdisjoint(thawed)
+        if inherits and base().core.has_non_empty_grad_op_maker(op.type):
+            thawed.update(name for _, name in op.outputs)
+    return stopped - thawed
 
 
 def _add_sum(block: Any, site: Site, objective: Objective) -> Any:

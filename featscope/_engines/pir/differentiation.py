@@ -45,7 +45,7 @@ def _thaw(program: Any) -> list[Any]:
         elif not _inherits(op, sources, thawed):
             continue
         for value in values:
-            if value.is_combine() or "float" in declared(value)[1]:
+            if value.is_combine() or declared(value)[1].startswith(("float", "bfloat", "complex")):
                 if value.stop_gradient:
                     thawed.add(value.hash())
                 value.stop_gradient = False
