@@ -1,8 +1,8 @@
 """The engine for dygraph Layers and paddle.Model.
 
 `hooks` hears layer calls, ops and backward passes. A `Watcher` gives each to the `Trace` of the
-step that it belongs to, where `naming` turns it into tensors of the graph. The other modules need
-Paddle 2 or later, so this front imports them on first use.
+step that it belongs to, where `naming` names its tensors and `declaring` adds new ones to the
+graph. These need Paddle 2 or later, so this front imports them on first use.
 """
 
 from __future__ import annotations
