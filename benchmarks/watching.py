@@ -83,7 +83,11 @@ def _compare(added: dict[str, _Added], rival: str, target: float) -> Result:
 
 
 def large_tensors(mode: str) -> list[Result]:
-    """Six layers whose outputs are 17 MB each, and cheap to compute."""
+    """Six layers whose outputs are 35 MB each, and cheap to compute.
+
+    Under 32 MB, glibc reuses a tensor's pages or not as its heap happens to lie. An unwatched step
+    then swings by more than a watch adds.
+    """
     from paddle import nn
 
     def build() -> Any:
@@ -91,8 +95,8 @@ def large_tensors(mode: str) -> list[Result]:
         return nn.Sequential(*(each for conv in convolutions for each in (conv, nn.ReLU())))
 
     with visualdl() as log:
-        run = MODES[mode](build, (64, 3, 64, 64))
-        added = _added(run, {"NumPy": numpy_by_hand, "VisualDL": log}, steps=4, rounds=7)
+        run = MODES[mode](build, (64, 3, 92, 92))
+        added = _added(run, {"NumPy": numpy_by_hand, "VisualDL": log}, steps=3, rounds=3)
     return [_compare(added, "NumPy", 6), _compare(added, "VisualDL", 4)]
 
 

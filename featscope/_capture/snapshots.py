@@ -9,6 +9,7 @@ import numpy as np
 from .._model import Lod, SnapshotData, Tapped, Tensor
 from .._model.samples import count_rows
 from .._summary import empty_summary, summarize
+from .copies import copy_of
 
 #: Loop passes of one tensor that keep their values at a step: the first ones, and the last.
 KEPT_PASSES = 64
@@ -47,7 +48,7 @@ def _copy_samples(
     has_rank = shape and len(shape) >= len(tensor.shape or ())
     if samples is not None and has_rank and tensor.batch_axis == 0 and tensor.kind != "parameter":
         data = data[: samples if lod is None else count_rows(samples, shape[0], lod)]
-    return np.array(data, order="C")
+    return copy_of(data)
 
 
 def with_samples(snapshot: SnapshotData, tensor: Tensor, samples: int) -> SnapshotData:

@@ -126,6 +126,8 @@ class Step:
                 self.facts.waited = None  # That was the user's time, and not the reader's.
             self._review()
             self._write(keep=self._fit_budget())
+            # An engine may leave the step in a reference cycle, and its values must not wait there.
+            self.facts = StepFacts(self.index)
             self._stream.steps_recorded += 1
             self._stream.watch.step_recorded(self._stream)
 

@@ -20,6 +20,7 @@ from .._recording import Reader
 from .._store import Store, rank_path
 from .._version import __version__
 from .budget import Ledger
+from .copies import free_spare_memory
 from .options import Options
 from .stream import Stream
 
@@ -83,6 +84,7 @@ class Watch:
             atexit.unregister(self.stop)
             with self.guard():
                 self._finish()
+            free_spare_memory()
             self._hand_over_store()
 
     @cached_property

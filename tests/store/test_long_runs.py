@@ -13,6 +13,7 @@ from arrays import ArrayRun
 from store.runs import ENV, arrays_at, check_steps, run_steps
 
 from featscope._capture import watch
+from featscope._capture.copies import copy_of
 
 
 @pytest.fixture
@@ -35,6 +36,42 @@ def test_the_budget_bounds_the_file_and_the_memory_throughout(tmp_path):
     for size in largest, path.stat().st_size:
         assert budget / 2 < size < budget + 700_000  # the rest is summaries and empty tables
     assert peak < budget
+
+
+def test_a_copy_gives_its_memory_to_a_later_one_only_when_no_view_is_left():
+    ramp = np.arange(100_000, dtype="f4").reshape(100, 1000)
+    view = copy_of(ramp.T)[1:][1:]
+    address = view.ctypes.data - 2 * 400
+    other = copy_of(ramp + 1)
+    assert np.array_equal(view, ramp.T[2:])
+    del view
+    assert copy_of(ramp[:90]).ctypes.data == address
+    assert np.array_equal(other, ramp + 1)
+
+
+@pytest.mark.paddle(2, 3)
+def test_dygraph_holds_no_large_tensor_or_old_values_until_a_collection(python):
+    script = """
+        import gc, weakref, featscope, paddle
+        from paddle import nn
+
+        def resident():
+            return int(open("/proc/self/statm").read().split()[1]) * 4096
+
+        model = nn.Sequential(nn.Linear(2, 1000), nn.ReLU(), nn.Linear(1000, 2))
+        outputs = []
+        model[0].register_forward_post_hook(lambda _, __, out: outputs.append(weakref.ref(out)))
+        gc.disable()
+        with featscope.watch(model, samples=None, budget="40MB") as rec:
+            for step in range(40):
+                result = model(paddle.ones([1000, 2]))
+                assert outputs[-1]() is None
+                result.mean().backward()
+                early = resident() if step <= 5 else early
+            assert resident() < early + 60e6  # a step's values are 8 MB
+        assert rec["0"].last.values.shape == (1000, 1000)
+    """
+    python(script)
 
 
 def test_summaries_take_under_300_bytes_each(tmp_path):

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 TAPE_ELEMENTS = 1 << 26
 # What an op counts for besides its result, which bounds the tape's length too.
 _OP_ELEMENTS = 1 << 11
+# Keeping this many elements alive costs more, in fresh pages for later ops, than a sketch does.
+_LARGE = 1 << 18
 
 _Method = TypeVar("_Method", bound=Callable[..., None])
 
@@ -248,11 +250,13 @@ class Trace:
     def _shorten_tape(self) -> None:
         self.catch_up()
         while self.tape and self._held > self.watcher.tape_elements * 3 // 4:
-            op = self.tape.popleft()
-            self._held -= op.size
-            if not all(tensor.stop_gradient for tensor in tensors_in((op.result,))):
-                op.sketch = crashes.describe(self, op, largest=0)
-            op.forget()
+            self._let_go(self.tape.popleft())
+
+    def _let_go(self, op: Op) -> None:
+        self._held -= op.size
+        if not all(tensor.stop_gradient for tensor in tensors_in((op.result,))):
+            op.sketch = crashes.describe(self, op, largest=0)
+        op.forget()
 
     def _offer(self, name: str, tensor: Any, kind: Kind) -> None:
         if not self.recorded:
@@ -285,6 +289,11 @@ class Trace:
             return
         if summary.nans or summary.infs:
             self._seek_birth(name, tensor, "nans" if summary.nans else "infs")
+        elif self._held >= _LARGE and not self.follows_gradients:
+            # No NaN will be traced to the ops of a layer whose output is finite.
+            tape = self.tape
+            while tape and tape[-1].size >= _LARGE and _is_inside(tape[-1], name):
+                self._let_go(tape.pop())
 
     def _seek_birth(self, name: str, tensor: Any, what: str) -> None:
         if what in self._births_sought and self.stream.graph[name].kind != "gradient":
@@ -293,6 +302,10 @@ class Trace:
                 self.step.facts.births[name] = crashes.describe(self, op, births.LARGEST)
                 if not births.is_deliberate(op):
                     self._births_sought.discard(what)
+
+
+def _is_inside(op: Op, layer: str) -> bool:
+    return op.scope.opaque and op.scope.name == layer
 
 
 def _forget(scope: Scope) -> None:
