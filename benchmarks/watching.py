@@ -17,6 +17,8 @@ from .models import MODES
 from .rivals import Logger, numpy_by_hand, visualdl
 
 _WARM_UP = 2
+#: One step in this many also writes tiles and roll-ups.
+_WITH_TILES = 128
 
 
 class _Added(NamedTuple):
@@ -26,6 +28,7 @@ class _Added(NamedTuple):
 
 
 def _turn(run: Any, context: Callable[[], ContextManager[Any]], steps: int) -> _Added:
+    """A few steps all do the same work, so they give a median. Many include the rare dear one."""
     step_times = []
 
     def train() -> None:
@@ -33,8 +36,9 @@ def _turn(run: Any, context: Callable[[], ContextManager[Any]], steps: int) -> _
             step_times.extend(seconds(run.step) for _ in range(_WARM_UP + steps))
 
     whole = seconds(train)
-    each_step = statistics.mean(step_times[_WARM_UP:])
-    return _Added(each_step, whole - each_step * len(step_times))
+    warm = step_times[_WARM_UP:]
+    each_step = statistics.mean(warm) if steps >= _WITH_TILES else statistics.median(warm)
+    return _Added(each_step, whole - sum(warm) - each_step * _WARM_UP)
 
 
 def _added(run: Any, rivals: dict[str, Logger], steps: int, rounds: int) -> dict[str, _Added]:
@@ -96,12 +100,12 @@ def large_tensors(mode: str) -> list[Result]:
 
     with visualdl() as log:
         run = MODES[mode](build, (64, 3, 92, 92))
-        added = _added(run, {"NumPy": numpy_by_hand, "VisualDL": log}, steps=3, rounds=3)
+        added = _added(run, {"NumPy": numpy_by_hand, "VisualDL": log}, steps=3, rounds=5)
     return [_compare(added, "NumPy", 6), _compare(added, "VisualDL", 4)]
 
 
 def small_tensors(mode: str) -> list[Result]:
-    """200 layers whose outputs have 1,024 values each. A turn includes one writing of tiles."""
+    """200 layers whose outputs have 1,024 values each."""
     from paddle import nn
 
     def build() -> Any:
@@ -110,7 +114,9 @@ def small_tensors(mode: str) -> list[Result]:
         return nn.Sequential(*(layer for pair in pairs for layer in pair))
 
     run = MODES[mode](build, (32, 32))
-    result = _compare(_added(run, {"NumPy": numpy_by_hand}, steps=128, rounds=3), "NumPy", 3)
+    result = _compare(
+        _added(run, {"NumPy": numpy_by_hand}, steps=_WITH_TILES, rounds=3), "NumPy", 3
+    )
     profile = (
         f"Summaries and samples take {_inside(run, 'add') * 1e3:.1f} ms, and rules and the file "
         f"{_inside(run, 'end') * 1e3:.1f} ms"
