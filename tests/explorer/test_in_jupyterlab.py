@@ -129,6 +129,8 @@ ipywidgets.VBox([number, ipywidgets.HBox([left, right])])
     expect(right.step).to_have_value("2")
     left.assert_shows(arrays_at(1)["heads"][0])
     right.settle().assert_shows(arrays_at(2)["conv"][0])
+    # A page's timers fire in order, so the one that saves the traits has fired after this.
+    notebook.page.evaluate("new Promise((done) => setTimeout(done, 200))")
     traits = notebook.evaluate("[left.tensor, left.step, right.tensor, right.step]")
     assert traits == ["heads", 1, "conv", 2]
 

@@ -29,6 +29,11 @@ type Control = { type: string; widget: string } | null;
 
 /** A proxy may drop a control message that it does not know, so the ordinary route follows. */
 const CONTROL_PATIENCE_MS = 2000;
+/**
+ * Jupyter's socket holds a small message until the one before it is acknowledged, which a quiet
+ * browser puts off for 40 ms. So traits, whose echo would come first, are saved after the picture.
+ */
+const SAVE_DELAY_MS = 120;
 const GONE = "The kernel that held this recording is gone. Run the cell again.";
 
 export function kernelHost(model: Model): Host & { close(): void } {
@@ -36,11 +41,13 @@ export function kernelHost(model: Model): Host & { close(): void } {
   const view = Math.random().toString(36).slice(2);
   const pending = new Map<string, (reply: ArrayBufferView | Error) => void>();
   const traits = new Map<string, Signal<unknown>>();
+  /** Each trait as the model last had it. A signal that differs has yet to be saved. */
+  const saved = new Map<string, unknown>();
   const cleanups: (() => void)[] = [];
   const kernel = model.widget_manager?.kernel;
   const lost = signal(false);
   let count = 0;
-  let writing = false;
+  let saving: number | undefined;
 
   function listen(event: string, callback: (...details: never[]) => void) {
     model.on(event, callback);
@@ -52,11 +59,23 @@ export function kernelHost(model: Model): Host & { close(): void } {
     for (const settle of pending.values()) settle(new Error(GONE));
   }
 
-  function sendByControl(request: { id: string }): boolean {
+  function save() {
+    if (saving === undefined) return;
+    clearTimeout(saving);
+    saving = undefined;
+    for (const [name, trait] of traits) {
+      if (trait.peek() === saved.get(name)) continue;
+      saved.set(name, trait.peek());
+      model.set(name, trait.peek());
+    }
+    model.save_changes();
+  }
+
+  function sendByControl(request: { id: string } | null): boolean {
     const control = model.get("_control") as Control;
     if (!control || !kernel?.sendControlMessage) return false;
     const header = {
-      msg_id: request.id,
+      msg_id: request?.id ?? `${view}-${count++}`,
       msg_type: control.type,
       session: kernel.clientId,
       username: "",
@@ -79,9 +98,12 @@ export function kernelHost(model: Model): Host & { close(): void } {
   listen("comm:close", lose);
   // One message may change several traits, and they have to be seen together.
   listen("change", () => {
-    if (writing) return;
     batch(() => {
-      for (const [name, trait] of traits) trait.value = model.get(name);
+      for (const [name, trait] of traits) {
+        if (model.get(name) === saved.get(name)) continue;
+        saved.set(name, model.get(name));
+        trait.value = model.get(name);
+      }
     });
   });
   const onStatus = () => /dead|restarting/.test(kernel?.status ?? "") && lose();
@@ -100,6 +122,8 @@ export function kernelHost(model: Model): Host & { close(): void } {
         pending.set(request.id, (reply) => {
           clearTimeout(timer);
           pending.delete(request.id);
+          // An empty request acknowledges this reply, and so lets the next one through.
+          if (pending.size && !lost.peek()) sendByControl(null);
           if (reply instanceof Error) reject(reply);
           else resolve(unpack(reply));
         });
@@ -108,19 +132,17 @@ export function kernelHost(model: Model): Host & { close(): void } {
       if (!traits.has(name)) {
         const trait = signal(model.get(name));
         traits.set(name, trait);
+        saved.set(name, trait.peek());
         cleanups.push(
           effect(() => {
-            if (trait.value === model.get(name)) return;
-            writing = true;
-            for (const [key, each] of traits) model.set(key, each.peek());
-            writing = false;
-            model.save_changes();
+            if (trait.value !== saved.get(name)) saving ??= setTimeout(save, SAVE_DELAY_MS);
           }),
         );
       }
       return traits.get(name) as Signal<T>;
     },
     close() {
+      save();
       for (const cleanup of cleanups) cleanup();
     },
   };
