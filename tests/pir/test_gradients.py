@@ -104,3 +104,69 @@ def test_a_gradient_that_the_backward_pass_leaves_out_is_listed(paddle, start, g
     with featscope.watch(select="sin_0", grads=grads) as rec:
         executor.run(feed={"x": np.ones((2, 3), "float32")})
     assert list(rec.skipped) == (["sin_0@GRAD"] if grads else [])
+
+
+def loop(paddle, body, x):
+    state = [paddle.zeros([1], "int64"), x * 1, x * 2]
+    return paddle.static.nn.while_loop(lambda i, *_: i < 2, lambda i, *s: (i + 1, *body(*s)), state)
+
+
+def branch(paddle, x, taken):
+    return paddle.static.nn.cond(x.sum() < 1e6, taken, lambda: x * 7)
+
+
+def used_again(paddle, x, copy=lambda value: value):
+    return loop(paddle, lambda a, b: (copy(tripled := a * 3), b + tripled), x)[2]
+
+
+def also_listed(paddle, x):
+    listed = paddle.tensor.create_array("float32")
+    listed.stop_gradient = False
+
+    def body(a, b):
+        paddle.tensor.array_write(tripled := a * 3, paddle.tensor.array_length(listed), listed)
+        return tripled, b
+
+    loop(paddle, body, x)
+    return paddle.tensor.array_read(listed, paddle.ones([1], "int64"))
+
+
+def nested(paddle, x):
+    return loop(paddle, lambda a, b: (branch(paddle, a, lambda: a * 3), b), x)[1]
+
+
+@pytest.mark.parametrize(
+    ("build", "slope", "is_right_in"),
+    [
+        (used_again, 14, ["fetch"]),
+        (lambda p, x: used_again(p, x, p.assign), 14, ["fetch", "watch"]),
+        (also_listed, 9, ["fetch"]),
+        (lambda p, x: loop(p, lambda a, b: (b * 3, a), x)[2], 6, ["fetch", "watch"]),
+        (lambda p, x: loop(p, lambda a, b: (a + b, a), x)[1], 4, ["fetch"]),
+        (lambda p, x: branch(p, x, lambda: x) + x, 2, ["fetch"]),
+        (lambda p, x: branch(p, x, lambda: branch(p, x, lambda: x * 3)), 3, ["fetch", "watch"]),
+        (nested, 9, []),
+        (lambda p, x: p.static.setitem(x * 3, 0, 1.0), [0, 3], []),
+        (lambda p, x: p.static.setitem(x * 3, 0, p.ones([])), [0, 3], ["fetch", "watch"]),
+    ],
+)
+def test_a_gradient_that_paddle_gets_wrong_is_mended_or_listed(
+    paddle, start, build, slope, is_right_in
+):
+    x, feed = paddle.static.data("x", [2]), {"x": np.ones(2, "float32")}
+    x.stop_gradient = False
+    loss = (build(paddle, x) * 5).sum()
+    fetched = featscope.fetch(paddle.static.default_main_program(), feed, grads=True)
+    gradient = paddle.static.gradients(loss, [x])
+    with featscope.watch(grads=True) as watched:
+        (paddles,) = start().run(feed=feed, fetch_list=gradient)
+    expected = np.full(2, 5) * slope
+    assert np.array_equal(paddles, expected) == ("watch" in is_right_in)
+    for way, rec in (("fetch", fetched), ("watch", watched)):
+        assert rec[rec[loss].inputs[0]].grad.last.values.tolist() == [1, 1]
+        if way in is_right_in:
+            np.testing.assert_array_equal(rec[x].grad.last.values, expected)
+        else:
+            assert rec[x].grad is None
+            assert "Paddle gets it wrong" in rec.skipped["x@GRAD"]
+            assert "test_gradients.py:" in rec.skipped["x@GRAD"]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any, Iterable, NamedTuple
 
 from ..._model import GRAD, Graph, Kind, Shape, Tensor
 from ..static.batch_axes import batch_axis
 from ..static.gradients import gradient_of
 from .gradients import Backward
 from .listing import PLUMBING, Block, Key, Listing, Node
+from .miscalculations import miscalculated
 from .roles import assign_roles, is_optimizer_op
 from .tensors import declared, is_tensor
 
@@ -81,22 +82,34 @@ class Description:
             if key in self.names and is_tensor(self.listing.values[gradient.key])
         ]
         found.sort(key=lambda pair: producers[pair[0].key].index)
+        wrong = self._behind_miscalculations()
         gradients = []
         for gradient, base in found:
             name = base.name + GRAD
+            # A parameter's gradient is what the optimizer gets, right or wrong.
+            if base.name in wrong and not (base.kind == "parameter" and self.trains):
+                self.skipped[name] = wrong[base.name]
             self.sites[name] = Site(gradient.key, gradient.block, backwards=True)
             self.names.setdefault(gradient.key, name)
             gradients.append(gradient_of(base))
-        for base in self._lead_to_losses():
+        for base in self._reached_from(self.backward.losses):
             if base.name + GRAD not in self.sites:
-                self.skipped[base.name + GRAD] = _NO_GRADIENT
+                self.skipped[base.name + GRAD] = wrong.get(base.name, _NO_GRADIENT)
                 gradients.append(gradient_of(base))
         return Graph([*self.tensors.values(), *gradients])
 
-    def _lead_to_losses(self) -> list[Tensor]:
-        """The tensors that a gradient should reach."""
+    def _behind_miscalculations(self) -> dict[str, str]:
+        """The tensors whose gradients Paddle gets wrong, each with the reason."""
+        wrong: dict[str, str] = {}
+        for keys, reason in miscalculated(self.listing, self.backward):
+            for tensor in self._reached_from(keys):
+                wrong.setdefault(tensor.name, reason)
+        return wrong
+
+    def _reached_from(self, keys: Iterable[Key | None]) -> list[Tensor]:
+        """The tensors that the gradients of these values should reach."""
         reached: set[str] = set()
-        waiting = [self.names.get(key or 0, "") for key in self.backward.losses]
+        waiting = [self.names.get(key or 0, "") for key in keys]
         while waiting:
             tensor = self.tensors.get(waiting.pop())
             if tensor is None or tensor.name in reached:

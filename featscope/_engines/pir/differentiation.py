@@ -11,13 +11,14 @@ from paddle.autograd import ir_backward
 from ..static.objective import Objective
 from .building import editing
 from .listing import ops_of
-from .tensors import declared
+from .tensors import is_float
 
 
 def differentiate(program: Any, target: Any, objective: Objective) -> None:
     """`target` is the objective's Value in this program."""
     with paddle.enable_grad(), editing(program), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Paddle's backward pass warns about its own calls.
+        _return_copies(program)
         leaves = _thaw(program)
         if objective.index is not None:
             target = paddle.slice(target, **objective.column).sum()
@@ -25,6 +26,16 @@ def differentiate(program: Any, target: Any, objective: Objective) -> None:
             ir_backward.calc_gradient_helper([target], leaves, None, ir_backward.ValueSet())
         except (NotImplementedError, RuntimeError, ValueError) as error:
             raise objective.paddles_refusal(error) from error
+
+
+def _return_copies(program: Any) -> None:
+    """Paddle loses the gradient from any other use of a value that a loop or branch returns."""
+    for end in [op for op in ops_of(program.global_block()) if op.name() == "cf.yield"]:
+        paddle.pir.set_insertion_point(end)
+        for operand in end.operands():
+            if is_float(operand.source()):
+                operand.set_source(paddle.assign(operand.source()))
+    paddle.pir.set_insertion_point_to_block_end(program.global_block())
 
 
 def _thaw(program: Any) -> list[Any]:
@@ -45,7 +56,7 @@ def _thaw(program: Any) -> list[Any]:
         elif not _inherits(op, sources, thawed):
             continue
         for value in values:
-            if value.is_combine() or declared(value)[1].startswith(("float", "bfloat", "complex")):
+            if value.is_combine() or is_float(value):
                 if value.stop_gradient:
                     thawed.add(value.hash())
                 value.stop_gradient = False

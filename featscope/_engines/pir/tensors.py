@@ -38,3 +38,8 @@ def tapped_of(tensor: Any, dtype: str) -> Tapped:
     keeper = core.DenseTensor()
     keeper._share_data_with(tensor)
     return Tapped.of(array_of(keeper))
+
+
+def is_float(value: Any) -> bool:
+    """Whether it is one tensor, of a dtype that can have a gradient."""
+    return is_tensor(value) and declared(value)[1].startswith(("float", "bfloat", "complex"))
