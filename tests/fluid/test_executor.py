@@ -318,7 +318,8 @@ def test_a_program_with_no_backward_pass_says_why_it_has_no_gradients(kit):
 
 
 @pytest.mark.paddle(1, 2)
-def test_training_from_a_dataset_says_that_it_is_not_recorded(kit, tmp_path):
+def test_training_from_a_dataset_says_that_it_is_not_recorded(kit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # Paddle leaves a description of the run in the working folder.
     x = kit.data("x", [None, 3])
     kit.sgd(kit.sum(kit.fc(x, 1, "fc")))
     kit.start()
