@@ -9,7 +9,7 @@ import numpy as np
 
 from .._analysis.compare import Side
 from .._inputs import load_arrays
-from .._model import GRAD, FeatscopeError, Graph, Piece, SnapshotData, Tapped, Tensor
+from .._model import GRAD, Failure, FeatscopeError, Graph, Piece, SnapshotData, Tapped, Tensor
 from .._model.paths import as_path
 from .._recording import Readable, Reader, reader_of
 from .._store import Store
@@ -40,6 +40,7 @@ class _Stream(_Described):
         self.prefix = reader.prefix(stream)
         self.graph = reader.store.graph(stream)
         self.recorded: Sequence[str] = reader.store.recorded(stream)
+        self.failure = reader.failure()
         self.training = True if "train" in stream else False if "eval" in stream else None
 
     def steps(self, name: str | None = None) -> Sequence[int]:
@@ -61,6 +62,7 @@ class _Stream(_Described):
 class _Arrays(_Described):
     has_ops = False
     training: bool | None = None
+    failure: Failure | None = None
 
     def __init__(self, arrays: Mapping[str, Tapped], prefix: str = "") -> None:
         self.prefix = prefix
@@ -106,7 +108,7 @@ def open_source(given: Any, label: str) -> Source:
     if isinstance(given, Reader):
         if not given.names():
             reasons = " ".join(given.store.notes()) or "Nothing ran while it was watched."
-            raise FeatscopeError(f"The recording {label} is empty. {reasons}")
+            raise FeatscopeError(f"There is nothing to compare in {label}. {reasons}")
         return given
     if not isinstance(given, Mapping):
         raise FeatscopeError(

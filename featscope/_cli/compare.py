@@ -1,6 +1,6 @@
 """Name the first tensor at which two runs part.
 
-Exits with 0 if they agree, 1 if they differ, and 2 on an error.
+Exits with 0 if they agree, 1 if they differ or only one failed, and 2 on an error.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def run(flags: argparse.Namespace) -> int:
         print(json.dumps(_as_json(comparison), indent=2, allow_nan=False))
     else:
         print(comparison_table(comparison, whole=True))
-    return 1 if comparison.first else 0
+    return 1 if comparison.first or comparison._outcome.cut_short else 0
 
 
 def _names(pair: str) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from typing import Callable, Hashable, Sequence
 import numpy as np
 
 from ..._model import FeatscopeError
-from ..spelling import MOVES, attr
+from ..spelling import MOVES, attr, is_layer
 from .nodes import Node
 
 #: The alignment takes one byte for each pair of operations.
@@ -15,6 +15,7 @@ MOST_OPERATIONS = 20_000
 
 _PAIRED, _SKIP_A, _SKIP_B = range(3)
 _SAME_OP, _ANCHORED = 8, 1000
+_COMMUTATIVE = ("add", "multiply", "maximum", "minimum")
 
 
 def _sizes(node: Node) -> Hashable:
@@ -30,6 +31,8 @@ _EVIDENCE: list[tuple[Callable[[Node], Hashable], int]] = [
     (lambda node: tuple(sorted(source.op for source in node.sources)), 2),
     (lambda node: tuple(sorted(user.op for user in node.users)), 2),
     (lambda node: node.tensors[0].name, 1),
+    # A place in a Sequential says more than a serial number, and more than what comes next.
+    (lambda node: node.tensors[0].name if is_layer(node.tensors[0].op) else node, 2),
 ]
 
 
@@ -37,15 +40,44 @@ def align(a: Sequence[Node], b: Sequence[Node], given: dict[Node, Node]) -> dict
     """Each operation of `a` that has a counterpart in `b`. Those in `given` stay as they are."""
     anchors = {**given, **_by_path(a, b, given)}
     taken = set(anchors.values())
-    pairs = dict(anchors)
-    for x, y in _in_order(a, b, anchors):
-        if x not in anchors and y not in taken:
-            pairs[x] = y
-    for x, y in list(pairs.items()):
-        if x not in given:
-            _move_to_the_result(x, y, pairs)
-    _pair_substitutes(a, pairs)
-    return pairs
+
+    def paired(own: Sequence[Node], theirs: Sequence[Node]) -> dict[Node, Node]:
+        pairs = dict(anchors)
+        for x, y in _in_order(own, theirs, anchors):
+            if x not in anchors and y not in taken:
+                pairs[x] = y
+        for x, y in list(pairs.items()):
+            if x not in given:
+                _move_to_the_result(x, y, pairs)
+        _pair_substitutes(a, pairs)
+        return pairs
+
+    # Parallel branches may run in any order, so the order in which they are used is tried too.
+    return max(paired(a, b), paired(_as_used(a), _as_used(b)), key=_edges_kept)
+
+
+def _as_used(nodes: Sequence[Node]) -> list[Node]:
+    """Each operation after its sources, first operand first, however the model ordered them."""
+    ordered: dict[Node, None] = {}
+    waiting = [node for node in reversed(nodes) if not node.users]
+    while waiting:
+        source = next((each for each in waiting[-1].sources if each not in ordered), None)
+        if source:
+            waiting.append(source)
+        else:
+            ordered[waiting.pop()] = None
+    return list(ordered)
+
+
+def _edges_kept(pairs: dict[Node, Node]) -> int:
+    """An edge that both graphs have counts two, and three if it is the same operand in both."""
+    total = 0
+    for x, y in pairs.items():
+        for place, source in enumerate(x.sources):
+            if pairs.get(source) in y.sources:
+                in_place = y.sources[place : place + 1] == [pairs[source]]
+                total += 2 + (in_place or x.op in _COMMUTATIVE)
+    return total
 
 
 def _by_path(a: Sequence[Node], b: Sequence[Node], given: dict[Node, Node]) -> dict[Node, Node]:

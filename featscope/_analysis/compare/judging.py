@@ -8,7 +8,7 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from ..._model import Piece, SnapshotData, Summary, Tensor
+from ..._model import Failure, Piece, SnapshotData, Summary, Tensor
 from .measuring import Gap, of_summaries, of_values
 from .settings import changed_settings
 from .side import Side
@@ -54,6 +54,8 @@ class Outcome:
     agreed_at: int | None = None
     #: How many steps were compared.
     compared: int = 1
+    #: Where a search of every step found no difference: how many had values on both sides.
+    with_values: int | None = None
 
     @property
     def first(self) -> Match | None:
@@ -63,6 +65,16 @@ class Outcome:
             looped = [match for match in differing if match.iteration is not None]
             return min(looped, key=lambda match: match.iteration or 0)
         return differing[0] if differing else None
+
+    @property
+    def cut_short(self) -> tuple[str, Failure] | None:
+        """The label and the failure of a side that failed at a step which the other got through."""
+        for label, side, other in (("a", self.a, self.b), ("b", self.b, self.a)):
+            if side.failure and other.has_ops:
+                step, theirs = side.failure.step, other.failure
+                if step in other.steps() and not (theirs and theirs.step == step):
+                    return label, side.failure
+        return None
 
     def sides(self) -> list[tuple[str, Side, set[str]]]:
         """Each side with its label, and its names that were compared."""
@@ -213,7 +225,7 @@ class Judge:
         if gap.fault or shapes[0] != shapes[1] or own.shape == shapes[0]:
             return gap
         whole = of_summaries(x.summary, y.summary, loose)
-        return whole if whole.fault else gap
+        return whole if whole.fault else replace(gap, samples=len(own))
 
 
 def _have_one_shape(own: np.ndarray | None, theirs: np.ndarray | None) -> bool:

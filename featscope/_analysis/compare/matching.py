@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Iterator, Mapping, Sequence
 
-from ..._model import GRAD, Graph, Tensor
+from ..._model import GRAD, Tensor
 from .aligning import align, sizes_agree
 from .nodes import Node, is_serial, nodes_of
 from .side import Side, last_tensors
@@ -19,7 +19,7 @@ def match(a: Side, b: Side, by_hand: Mapping[str, str]) -> list[tuple[str, str]]
     """Pairs of recorded names. A tensor is in two if the other side has two names for it."""
     if not (a.has_ops and b.has_ops):
         found = _by_name(a, b)
-    elif _outline(a.graph) == _outline(b.graph):
+    elif _outline(a) == _outline(b):
         found = [(name, name) for name in a.recorded]
     else:
         found = _by_structure(a, b, by_hand)
@@ -30,8 +30,13 @@ def match(a: Side, b: Side, by_hand: Mapping[str, str]) -> list[tuple[str, str]]
     return [(x, y) for x, y in dict.fromkeys(pairs) if x in in_a and y in in_b]
 
 
-def _outline(graph: Graph) -> list[tuple[str, str, tuple[str, ...]]]:
-    return [(tensor.name, tensor.op, tensor.inputs) for tensor in graph if tensor.is_default]
+def _outline(side: Side) -> list[tuple[str, str, tuple[str, ...]]]:
+    recorded = set(side.recorded)
+    return [
+        (tensor.name, tensor.op, tensor.inputs)
+        for tensor in side.graph
+        if tensor.is_default or (tensor.kind == "functional" and tensor.name in recorded)
+    ]
 
 
 def _plain(name: str) -> str:
@@ -90,7 +95,9 @@ def _by_structure(a: Side, b: Side, by_hand: Mapping[str, str]) -> list[tuple[st
         found += [(own.name, theirs.name) for own, theirs in _parameters(x, y)]
     used = {name for pair in found for name in pair}
     for name in filter(in_b.__contains__, a.recorded):
-        left_over = name not in used and name not in of_a and not is_serial(name)
+        own, theirs = a.graph[name], b.graph[name]
+        is_twin = own.kind == "functional" and (own.op, own.shape) == (theirs.op, theirs.shape)
+        left_over = name not in used and (is_twin or not (name in of_a or is_serial(name)))
         # Whatever led up to them, two models' outputs and losses are meant to be the same.
         if _RESULT.fullmatch(name) or (left_over and not name.endswith(GRAD)):
             found.append((name, name))

@@ -33,6 +33,8 @@ class Gap:
     error: float = 0.0
     allowed: float = 0.0
     from_values: bool = False
+    #: How many samples the values cover, where that is not all of them.
+    samples: int | None = None
     #: The element with the largest error, and each side's value there.
     where: tuple[int, ...] = ()
     there: tuple[float, float] = (math.nan, math.nan)

@@ -6,7 +6,7 @@ from typing import Mapping, Protocol, Sequence
 
 import numpy as np
 
-from ..._model import Graph, Piece, SnapshotData
+from ..._model import Failure, Graph, Piece, SnapshotData
 
 
 class Side(Protocol):
@@ -19,6 +19,7 @@ class Side(Protocol):
     #: Whether dropout and batch norm ran in training mode, where only the stream tells.
     training: bool | None
     recorded: Sequence[str]
+    failure: Failure | None
 
     def steps(self, name: str | None = None) -> Sequence[int]: ...
 

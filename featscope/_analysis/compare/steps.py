@@ -41,7 +41,7 @@ def find_outcome(judge: Judge, step: int | None) -> Outcome:
         if shown is None or (each in with_values and outcome.matches):
             shown = outcome
     assert shown
-    return replace(shown, compared=len(shared))
+    return replace(shown, compared=len(shared), with_values=len(with_values))
 
 
 def _no_such_step(problem: str, own: Sequence[int], theirs: Sequence[int]) -> FeatscopeError:

@@ -44,7 +44,13 @@ def _when(outcome: Outcome, match: Match | None = None) -> str:
 def _agreement(outcome: Outcome) -> Iterator[str]:
     pairs = counted(len(outcome.matches), "pair")
     when = f" at all {outcome.compared:,} steps" if outcome.compared > 1 else _when(outcome)
-    yield f"No difference: {pairs} of tensors agree{'s' * (len(outcome.matches) == 1)}{when}."
+    agree = f"{pairs} of tensors agree{'s' * (len(outcome.matches) == 1)}{when}"
+    if outcome.cut_short:
+        label, failure = outcome.cut_short
+        yield f"Only {label} failed, in {failure.op} at step {failure.step}."
+        yield f"Before that there is no difference: {agree}."
+    else:
+        yield f"No difference: {agree}."
     worst = max(outcome.matches, key=lambda match: match.gap.error)
     if worst.gap.error:
         yield (
@@ -55,6 +61,25 @@ def _agreement(outcome: Outcome) -> Iterator[str]:
         ends = [name for name in last_tensors(side) if name not in compared]
         if ends:
             yield f"{label} ends in {listed(ends)}, which the other side does not have."
+    yield from _unseen(outcome)
+
+
+def _unseen(outcome: Outcome) -> Iterator[str]:
+    """What an agreement does not cover."""
+    samples = [match.gap.samples for match in outcome.matches if match.gap.samples]
+    if samples:
+        yield (
+            f"Values were compared for {counted(min(samples), 'sample')} of the batch, and only "
+            "summaries for the rest. samples=None keeps them all."
+        )
+    if outcome.with_values is None:
+        return
+    if 0 < outcome.with_values < outcome.compared:
+        yield f"At {counted(outcome.compared - outcome.with_values, 'step')}, only summaries were kept."
+    for label, side, _ in outcome.sides():
+        if len(side.steps()) > outcome.compared:
+            more = counted(len(side.steps()) - outcome.compared, "step")
+            yield f"{label} has {more} that the other side does not."
 
 
 def _inputs(outcome: Outcome) -> Iterator[str]:
