@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any, Callable, Mapping
+from typing import IO, Any, Mapping
 
 import numpy as np
 
@@ -29,33 +29,25 @@ _DAMAGED = (
 )
 
 
-def load_inputs(inputs: Any) -> Any:
-    """Replace each path, at any place in a list or dict, with the arrays in its file."""
-    return _replace_paths(inputs, lambda picture: picture.read()[0])
+def load_inputs(given: Any, *, nested: bool = False) -> Any:
+    """Replace each path, at any place in a list or dict, with the arrays in its file.
 
-
-def open_inputs(inputs: Any) -> Any:
-    """As `load_inputs`, but an image stays a Picture, to be fitted to its input later."""
-    return _replace_paths(inputs, lambda picture: picture)
-
-
-def _replace_paths(given: Any, finish: Callable[[Picture], Any], *, nested: bool = False) -> Any:
-    if isinstance(given, Picture):
-        return finish(given)
+    An image becomes a Picture, to be fitted to its input later.
+    """
     if isinstance(given, Mapping):
-        loaded = {key: _replace_paths(item, finish, nested=True) for key, item in given.items()}
+        loaded = {key: load_inputs(item, nested=True) for key, item in given.items()}
         # An .npz file under one input's name stands for the array of that name, or its only one.
         for key, arrays in loaded.items():
             if isinstance(given[key], (str, os.PathLike)) and isinstance(arrays, dict):
                 loaded[key] = _one_array(arrays, key, given[key])
         return given if all(loaded[key] is given[key] for key in given) else loaded
     if type(given) in (list, tuple):
-        return type(given)(_replace_paths(item, finish, nested=True) for item in given)
+        return type(given)(load_inputs(item, nested=True) for item in given)
     if not isinstance(given, (str, os.PathLike)):
         return given
     path = Path(given)
     if is_image(path):
-        return finish(Picture(path))
+        return Picture(path)
     if path.suffix.lower() in (".npy", ".npz"):
         return _as_inputs(load_arrays(path.expanduser()))
     if nested and isinstance(given, str):

@@ -7,7 +7,7 @@ from typing import Any, Callable, Mapping, Sequence
 
 from .._model import FeatscopeError, Tensor, closest, format_shape
 from .casting import as_numbers, cast, is_numbers
-from .files import open_inputs
+from .files import load_inputs
 from .images import Picture
 
 _MAX_ELEMENTS = 2**40
@@ -22,7 +22,7 @@ def match_inputs(
 ) -> dict[str, Any]:
     """The feed, by name and in the declared dtypes. `note` hears what was done to each image."""
     feed = {}
-    for tensor, given in _pair(declared, open_inputs(inputs)):
+    for tensor, given in _pair(declared, load_inputs(inputs)):
         if _is_paddles(given):
             feed[tensor.name] = given
             continue
@@ -41,7 +41,7 @@ def match_shapes(declared: Sequence[Tensor], inputs: Any) -> dict[str, tuple[int
     if inputs is None:
         return {}
     shapes = {}
-    for tensor, given in _pair(declared, _mark_sizes(open_inputs(inputs))):
+    for tensor, given in _pair(declared, _mark_sizes(load_inputs(inputs))):
         if _is_paddles(given):
             shapes[tensor.name] = tuple(given.shape())
         else:

@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 from dygraph.building import assert_holds, layer, mlp
+from PIL import Image
 
 import featscope
 from featscope import FeatscopeError
@@ -78,6 +79,24 @@ def test_inputs_as_people_have_them(paddle, nn, tmp_path):
         str(tmp_path / "both.npz"),
     ]:
         assert_holds(featscope.fetch(net, inputs)["output"], expected)
+
+
+@pytest.mark.parametrize(
+    ("channels", "layout", "shape"),
+    [(1, "NCHW", (1, 1, 5, 6)), (3, "NCHW", (1, 3, 5, 6)), (3, "NHWC", (1, 5, 6, 3))],
+)
+def test_an_image_is_fitted_to_the_first_convolution(nn, tmp_path, channels, layout, shape):
+    Image.new("L", (6, 5), 51).save(tmp_path / "digit.png")
+    net = layer(lambda self, x: self.conv(x), conv=nn.Conv2D(channels, 2, 3, data_format=layout))
+    rec = featscope.fetch(net, tmp_path / "digit.png")
+    assert_holds(rec["input[x]"], np.full(shape, 0.2, "float32"))
+    assert "digit.png" in str(rec)
+
+
+def test_a_wrong_name_for_the_only_input(nn):
+    net = layer(lambda self, image: self.fc(image), fc=nn.Linear(2, 3))
+    with pytest.raises(FeatscopeError, match=r'no input "img".*Closest: image'):
+        featscope.fetch(net, {"img": np.ones((1, 2))})
 
 
 def test_a_dict_or_list_that_forward_takes_whole(paddle, nn):

@@ -244,3 +244,13 @@ def test_a_nan_born_in_the_backward_pass(paddle, nn):
     message = non_finite(net, paddle.to_tensor([[1.0, 1.0], [0.0, 0.0]]), grads=True)
     assert "sqrt" in message
     assert line_of(forward, "sqrt") in message
+
+
+def test_a_second_backward_says_that_it_replaces_the_gradient(paddle):
+    net = mlp()
+    with featscope.watch(grads=True) as rec:
+        scores = net(paddle.ones([2, 4]))
+        scores.sum().backward(retain_graph=True)
+        (5 * scores).sum().backward()
+    assert_holds(rec["fc2"].grad, np.full((2, 3), 5))
+    assert "Several backward() calls" in str(rec)

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Mapping
+import re
+from contextlib import contextmanager
+from typing import Any, Callable, Iterator, Mapping
 
 import numpy as np
 import paddle
 
-from ..._inputs import is_numbers, load_inputs
-from ..._model import FeatscopeError, closest
+from ..._inputs import Picture, is_numbers, load_inputs
+from ..._model import FeatscopeError, Tensor, closest
 from .signatures import forward_signature
 from .tensors import Eager, dtype_name
 from .tree import walk
 
+_DICT = re.compile(r"\bdict\b")
 
-def arguments_for(layer: Any, inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+
+def arguments_for(
+    layer: Any, inputs: Any, note: Callable[[str], None]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Fresh tensors, so that neither the layer nor a backward pass touches the user's own."""
-    inputs = load_inputs(inputs)
+    inputs = map_nested(lambda value: _pixels(layer, value, note), load_inputs(inputs))
     if inputs is None:
         raise FeatscopeError(
             f"inputs is None. Give what {type(layer).__name__}.forward takes: an array, a list of "
@@ -51,8 +57,7 @@ def _bind(layer: Any, inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     signature = forward_signature(layer)
     ways: list[tuple[tuple[Any, ...], dict[str, Any]]] = [((inputs,), {})]
     if isinstance(inputs, Mapping):
-        is_whole = not inputs.keys() & signature.parameters.keys() and len(inputs) > 0
-        ways = [((), dict(inputs)), *(ways if is_whole and not _is_paddles(layer) else ())]
+        ways = [((), dict(inputs)), *(ways if _may_go_whole(layer, inputs) else ())]
     elif isinstance(inputs, (list, tuple)):
         ways = [((np.asarray(inputs),), {})] if is_numbers(inputs) else [(tuple(inputs), {}), *ways]
         ways = ways[:1] if _is_paddles(layer) else ways
@@ -63,11 +68,34 @@ def _bind(layer: Any, inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
             return args, kwargs
         except TypeError as error:
             problems.append(str(error))
-    unknown = [key for key in ways[0][1] if key not in signature.parameters]
-    hint = closest(str(unknown[0]), signature.parameters) if unknown else ""
-    problem = f'there is no input "{unknown[0]}"' if unknown else problems[0]
-    raise FeatscopeError(
-        f"{type(layer).__name__}.forward takes ({', '.join(signature.parameters)}), and the inputs "
+    raise _misfit(layer, ways[0][1], problems[0])
+
+
+def _may_go_whole(layer: Any, inputs: Mapping[Any, Any]) -> bool:
+    names = forward_signature(layer).parameters
+    return bool(inputs) and not inputs.keys() & names.keys() and not _is_paddles(layer)
+
+
+@contextmanager
+def blaming_names(layer: Any, inputs: Any) -> Iterator[None]:
+    """A dict with wrong names goes to `forward` whole, and shows as one only when that fails."""
+    try:
+        yield
+    except (AttributeError, TypeError, ValueError) as error:
+        loaded = load_inputs(inputs)
+        is_whole = isinstance(loaded, Mapping) and _may_go_whole(layer, loaded)
+        if is_whole and not isinstance(error, FeatscopeError) and _DICT.search(str(error)):
+            raise _misfit(layer, loaded, "") from error
+        raise
+
+
+def _misfit(layer: Any, keywords: Mapping[Any, Any], problem: str) -> FeatscopeError:
+    parameters = forward_signature(layer).parameters
+    unknown = [key for key in keywords if key not in parameters]
+    hint = closest(str(unknown[0]), parameters) if unknown else ""
+    problem = f'there is no input "{unknown[0]}"' if unknown else problem
+    return FeatscopeError(
+        f"{type(layer).__name__}.forward takes ({', '.join(parameters)}), and the inputs "
         f"do not fit: {problem}.{hint} Give a list in that order, or a dict by those names."
     )
 
@@ -76,11 +104,28 @@ def _is_paddles(layer: Any) -> bool:
     return type(layer).__module__.startswith("paddle.") and type(layer) is not paddle.nn.Sequential
 
 
+def _first_weighted(layer: Any) -> Any:
+    return next((one for _, one in walk(layer) if one._parameters), None)
+
+
+def _pixels(layer: Any, value: Any, note: Callable[[str], None]) -> Any:
+    """An image file with the channels and the layout that the first convolution takes."""
+    if not isinstance(value, Picture):
+        return value
+    first, shape = _first_weighted(layer), None
+    if isinstance(first, paddle.nn.Conv2D) and first._in_channels in (1, 3):
+        channels, last = first._in_channels, first._data_format.endswith("C")
+        shape = (None, None, None, channels) if last else (None, channels, None, None)
+    array, done = value.read(Tensor("", "input", "data", shape=shape))
+    note(f"An input is the image {value.path.name}: {done}.")
+    return array
+
+
 def _with_batch_axis(layer: Any, value: Any) -> Any:
     """A layer declares no shape, so its first weights have to show that the axis is missing."""
     if not isinstance(value, (np.ndarray, Eager)):
         return value
-    first = next((one for _, one in walk(layer) if one._parameters), None)
+    first = _first_weighted(layer)
     shape, axes = list(value.shape), 0
     if isinstance(first, paddle.nn.Linear):
         axes = int(shape == [first.weight.shape[0]])

@@ -17,6 +17,10 @@ _NOT_REACHED = (
     "No backward() reached it before the model's next call. If the loss does not depend on it, it "
     "has no gradient. If the model is called twice for one loss, only the last call has gradients."
 )
+_LATER_PASS = (
+    "Several backward() calls of one step reached the same tensor, and its gradient is that of the "
+    "last. Add the losses up first to get their sum."
+)
 
 
 class Pass(NamedTuple):
@@ -124,8 +128,10 @@ class Gradients:
         self.join()
         if kind == "parameter":
             self._parameters.add(name)  # More may be added to it before the pass ends.
-        else:
-            self._record(name, gradient)
+            return
+        if name + GRAD in self._trace.step.facts.snapshots:
+            self._trace.recorder.note(_LATER_PASS)
+        self._record(name, gradient)
 
     def _record(self, name: str, gradient: Any) -> None:
         trace = self._trace

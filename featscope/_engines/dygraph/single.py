@@ -12,7 +12,7 @@ from ..._model import FeatscopeError, closest, format_shape
 from ..patching import unwatched
 from ..protocol import Grads, Recorder
 from . import hooks
-from .arguments import arguments_for, map_nested
+from .arguments import arguments_for, blaming_names, map_nested
 from .events import here, muted, users_site
 from .gradients import Pass
 from .isolation import preserved
@@ -57,13 +57,14 @@ def fetch(recorder: Recorder, target: Any, inputs: Any, grads: Grads) -> None:
     if grads:
         watcher.tape_elements = math.inf  # Any tensor may be the one to differentiate.
     with privately(watcher, layer), paddle.set_grad_enabled(bool(grads)):
-        args, kwargs = arguments_for(layer, inputs)
+        args, kwargs = arguments_for(layer, inputs, recorder.note)
         leaves = [one for one in tensors_in(args, kwargs) if grads and one.is_floating_point()]
         for leaf in leaves:
             leaf.stop_gradient = False
         # An in-place op on an input is fine in a real step, and Paddle refuses one on a leaf.
         twins = {id(leaf): leaf.clone() for leaf in leaves}
-        result = layer(*_swapped(args, twins), **_swapped(kwargs, twins))
+        with blaming_names(layer, inputs):
+            result = layer(*_swapped(args, twins), **_swapped(kwargs, twins))
         if grads:
             with muted():
                 objective = _objective(watcher.traces[-1], result, grads)

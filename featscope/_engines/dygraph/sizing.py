@@ -73,7 +73,7 @@ def shapes(target: Any, inputs: Any) -> Graph:
         watcher.inspect = _refuse_misfit
         try:
             with privately(watcher, layer), paddle.no_grad():
-                args, kwargs = arguments_for(layer, inputs)
+                args, kwargs = arguments_for(layer, inputs, outline.note)
                 layer(*args, **kwargs)
             return outline.graph
         except Exception as error:
