@@ -28,6 +28,16 @@ class Parser(argparse.ArgumentParser):
         )
 
 
+def add_select_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--select",
+        action="append",
+        default=[],
+        metavar="SELECT",
+        help="a pattern such as 'conv*'; may be repeated",
+    )
+
+
 def add_watch_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--every",

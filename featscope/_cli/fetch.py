@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from .._api import fetch, load, text
+from .._api.flags import add_select_flag
 from .._api.tables import diagnosis
 from .._inputs import Picture, Preprocessing, is_image
 from .._model import FeatscopeError, printable
@@ -34,13 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", required=True, metavar="RUN", help="the recording to write or replace"
     )
-    parser.add_argument(
-        "--select",
-        action="append",
-        default=[],
-        metavar="SELECT",
-        help="a pattern such as 'conv*'; may be repeated",
-    )
+    add_select_flag(parser)
     images = parser.add_argument_group("images")
     images.add_argument(
         "--size", nargs="+", metavar="N", help="resize to HEIGHT WIDTH, or to a square"

@@ -13,7 +13,7 @@ import types
 from importlib.machinery import SourceFileLoader
 
 from .._api import start, text
-from .._api.flags import add_watch_flags, watch_options
+from .._api.flags import add_select_flag, add_watch_flags, watch_options
 from .._api.tables import diagnosis
 from .._capture import Watch
 from .._model import FeatscopeError, printable
@@ -24,13 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", "--path", required=True, metavar="RUN", help="the recording to write"
     )
-    parser.add_argument(
-        "--select",
-        action="append",
-        default=[],
-        metavar="SELECT",
-        help="a pattern such as 'conv*'; may be repeated",
-    )
+    add_select_flag(parser)
     add_watch_flags(parser)
     # One argument for both, since argparse would take a "--" out of the script's own.
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS...]")
