@@ -13,12 +13,12 @@ import re
 from pathlib import Path
 from typing import Any, Callable
 
-from .._api import fetch, load, text
+from .._api import fetch, text
 from .._api.flags import add_select_flag
+from .._api.outputs import recording_path
 from .._api.tables import diagnosis
 from .._inputs import Picture, Preprocessing, is_image
 from .._model import FeatscopeError, printable
-from .._model.paths import as_path
 from .._recording import reader_of
 
 
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> int:
-    output = _replaceable(as_path(flags.output, "--output"))
+    output = recording_path(flags.output, "--output")
     inputs = _inputs(flags.input, _preprocessing(flags))
     try:
         recording = fetch(flags.model, inputs, flags.select)
@@ -69,17 +69,6 @@ def run(flags: argparse.Namespace) -> int:
     if recording.findings:
         print(f"\n{diagnosis(reader)}")
     return 0
-
-
-def _replaceable(output: Path) -> Path:
-    if os.path.exists(output):
-        try:
-            load(output)
-        except FeatscopeError:
-            raise FeatscopeError(
-                f"{output} exists and is not a recording, so it is not replaced. Choose another -o."
-            ) from None
-    return output
 
 
 def _preprocessing(flags: argparse.Namespace) -> Preprocessing:

@@ -75,7 +75,8 @@ def _unseen(outcome: Outcome) -> Iterator[str]:
     if outcome.with_values is None:
         return
     if 0 < outcome.with_values < outcome.compared:
-        yield f"At {counted(outcome.compared - outcome.with_values, 'step')}, only summaries were kept."
+        steps = counted(outcome.compared - outcome.with_values, "step")
+        yield f"At {steps}, only summaries were kept."
     for label, side, _ in outcome.sides():
         if len(side.steps()) > outcome.compared:
             more = counted(len(side.steps()) - outcome.compared, "step")

@@ -8,21 +8,18 @@ results agree with the compiled ones.
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, ContextManager
+from typing import Any, Callable
 
 import paddle
 from paddle.jit.dy2static.program_translator import StaticFunction
 
 from ..._model import GRAD, Tapped
 from ..patching import Patches, thread
-from .events import Scope, here, muted, watchers
+from .events import Function, Lifted, Scope, here, muted, watchers
 from .isolation import RandomState, preserved
 from .op_calls import enclosed
 from .tensors import Unreadable, copy, tensors_in
 from .twins import agree
-
-_Function = Callable[..., Any]
-_Lifted = Callable[[], ContextManager[None]]
 
 _ADVICE = "Call paddle.jit.enable_to_static(False) first, and the model runs in dygraph."
 _TWIN = (
@@ -37,8 +34,8 @@ _OUTSIDE = (
 )
 
 
-def install(patches: Patches, lifted: _Lifted) -> None:
-    def hook(original: _Function) -> _Function:
+def install(patches: Patches, lifted: Lifted) -> None:
+    def hook(original: Function) -> Function:
         @functools.wraps(original)
         def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             if not function._program_trans.enable_to_static or function._property:

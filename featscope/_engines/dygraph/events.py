@@ -8,7 +8,17 @@ import sys
 import threading
 from contextlib import contextmanager
 from types import FrameType, MappingProxyType
-from typing import TYPE_CHECKING, Any, Iterator, Literal, Mapping, Optional, Tuple
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Callable,
+    ContextManager,
+    Iterator,
+    Literal,
+    Mapping,
+    Optional,
+    Tuple,
+)
 
 from ..._model import OpCall, Tapped
 from ..sources import Frame, is_users, locate
@@ -19,6 +29,11 @@ if TYPE_CHECKING:
 
 #: A file and a line. The text is looked up only when it is needed.
 Site = Optional[Tuple[str, int]]
+
+#: One of Paddle's functions, or the hook that stands in for it.
+Function = Callable[..., Any]
+#: Takes every hook off for the length of a block.
+Lifted = Callable[[], ContextManager[None]]
 
 Role = Literal[
     "outside",  # the code around the model, where the loss is computed

@@ -5,22 +5,20 @@ from __future__ import annotations
 import functools
 import threading
 import time
-from typing import Any, Callable, ContextManager
+from typing import Any, Callable
 
 import paddle
 
 from ..patching import Patches, thread
 from . import loaded
-from .events import Scope, here, watchers
+from .events import Function, Lifted, Scope, here, watchers
 from .tree import is_wrapper
 
 _in_dynamic_mode = paddle.in_dynamic_mode
 
 
-def install(
-    patches: Patches, prepare: Callable[[], None], lifted: Callable[[], ContextManager[None]]
-) -> None:
-    def hook(original: Callable[..., Any]) -> Callable[..., Any]:
+def install(patches: Patches, prepare: Callable[[], None], lifted: Lifted) -> None:
+    def hook(original: Function) -> Function:
         @functools.wraps(original)
         def call(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
             state = here

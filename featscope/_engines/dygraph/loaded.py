@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import functools
 from dataclasses import replace
-from typing import Any, Callable, ContextManager, Mapping
+from typing import Any, Mapping
 from weakref import WeakKeyDictionary
 
 from ..._model import GRAD, Crash, Tapped
 from ..exported.runtime import first_line
 from ..exported.translated import Translated, weights_of
-from .events import Op, Scope, here, muted
+from .events import Function, Lifted, Op, Scope, here, muted
 from .op_calls import enclosed
 from .tensors import copy, tensors_in
 from .tree import join
@@ -43,10 +43,10 @@ def is_loaded(kind: type) -> bool:
 
 def call(
     layer: Any,
-    original: Callable[..., Any],
+    original: Function,
     args: Any,
     kwargs: Any,
-    lifted: Callable[[], ContextManager[None]],
+    lifted: Lifted,
 ) -> Any:
     scopes = [scope for scope in here.scopes if scope.role != "foreign"]
     twin = _Twin(layer, args)

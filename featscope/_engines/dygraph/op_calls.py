@@ -6,12 +6,12 @@ import functools
 import operator
 import sys
 from types import BuiltinFunctionType
-from typing import Any, Callable
+from typing import Any
 
 import paddle
 
 from ..patching import Patches
-from .events import Op, here, users_site
+from .events import Function, Op, here, users_site
 from .tensors import Eager
 
 # What Tensor does in C++, without passing through paddle._C_ops.
@@ -43,8 +43,6 @@ _METHODS = {
 }
 _NOT_OPS = ("run_program", "parameter", "set_parameter")
 
-_Function = Callable[..., Any]
-
 
 def install(patches: Patches) -> None:
     for module, key, original, hooked in _holders(len(sys.modules)):
@@ -60,9 +58,9 @@ def install(patches: Patches) -> None:
 
 
 @functools.lru_cache(maxsize=1)
-def _holders(modules_imported: int) -> list[tuple[Any, str, _Function, _Function]]:
+def _holders(modules_imported: int) -> list[tuple[Any, str, Function, Function]]:
     """Each place that holds an op, as many of Paddle's modules do under names of their own."""
-    hooked: dict[int, _Function] = {}
+    hooked: dict[int, Function] = {}
     for module in (paddle._C_ops, paddle._legacy_C_ops):
         for name, function in list(vars(module).items()):
             is_op = not name.startswith("_") and "_grad" not in name and name not in _NOT_OPS
@@ -77,7 +75,7 @@ def _holders(modules_imported: int) -> list[tuple[Any, str, _Function, _Function
     ]
 
 
-def _instead(hooked: _Function, original: _Function) -> _Function:
+def _instead(hooked: Function, original: Function) -> Function:
     return hooked
 
 
@@ -87,7 +85,7 @@ def install_losses(patches: Patches) -> None:
             patches.wrap(paddle.nn.functional, name, functools.partial(_HookedLoss, name))
 
 
-def _hooked(name: str, original: _Function, swapped: bool = False) -> _Function:
+def _hooked(name: str, original: Function, swapped: bool = False) -> Function:
     in_place = name.endswith("_")
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -139,7 +137,7 @@ def enclosed(name: str, args: Any, kwargs: Any, result: Any) -> None:
 class _HookedLoss:
     """A loss function checks its arguments in Python, and often runs outside every layer."""
 
-    def __init__(self, name: str, original: _Function) -> None:
+    def __init__(self, name: str, original: Function) -> None:
         functools.update_wrapper(self, original)
         self._name, self._original = name, original
 

@@ -6,20 +6,19 @@ import functools
 import re
 import time
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Iterator
 
 import paddle
 from paddle.io.dataloader import dataloader_iter
 
 from ..patching import Patches, thread
-from .events import Op, here, muted, users_site, watchers
+from .events import Function, Op, here, muted, users_site, watchers
 from .gradients import Pass
 from .tensors import Eager, tensors_in
 
 if TYPE_CHECKING:
     from .trace import Trace
 
-_Function = Callable[..., Any]
 
 _FREED = re.compile(r"The TensorWrappers of (\w+)GradNode do not exist")
 _EARLIER_CALL = (
@@ -111,7 +110,7 @@ def _failed(traces: list[Trace], backward: Pass, trail: list[Op], error: Excepti
             trace.perform(functools.partial(fail, trace))
 
 
-def _hooked_backward(original: _Function) -> _Function:
+def _hooked_backward(original: Function) -> Function:
     @functools.wraps(original)
     def backward(*args: Any, **kwargs: Any) -> Any:
         if here.trail is not None or here.muted:  # Recompute runs a pass inside the pass.
@@ -124,7 +123,7 @@ def _hooked_backward(original: _Function) -> _Function:
     return backward
 
 
-def _hooked_scale(original: _Function) -> _Function:
+def _hooked_scale(original: Function) -> Function:
     @functools.wraps(original)
     def scale(scaler: Any, var: Any) -> Any:
         scaled = original(scaler, var)
@@ -135,7 +134,7 @@ def _hooked_scale(original: _Function) -> _Function:
     return scale
 
 
-def _hooked_work(original: _Function) -> _Function:
+def _hooked_work(original: Function) -> Function:
     """For work that belongs to no step, and is no waiting either."""
 
     @functools.wraps(original)
@@ -151,7 +150,7 @@ def _hooked_work(original: _Function) -> _Function:
     return work
 
 
-def _hooked_update(original: _Function) -> _Function:
+def _hooked_update(original: Function) -> Function:
     work = _hooked_work(original)
 
     @functools.wraps(original)
@@ -173,7 +172,7 @@ def _note_update(trace: Trace, optimizer: Any) -> None:
         trace.step.facts.trained = overflow is None or not overflow
 
 
-def _hooked_loading(original: _Function) -> _Function:
+def _hooked_loading(original: Function) -> Function:
     @functools.wraps(original)
     def load(iterator: Any) -> Any:
         start = time.perf_counter()
