@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Iterator, Sequence
 
+from .._analysis.lineage import users
 from .._model import Graph, Lod, Tensor, op_family
 from .layouts import Layout, layout_names, parse_layout
 
@@ -69,8 +70,7 @@ def _by_shape(shape: tuple[int, ...], *, batched: bool) -> str:
 
 
 def _of_parameter(shape: tuple[int, ...], tensor: Tensor, graph: Graph) -> str:
-    users = [_op(graph[name]) for name in graph.consumers(tensor.name)]
-    convolutions = [op for op in users if "conv" in op]
+    convolutions = [op for op in map(_op, users(graph, tensor.name)) if "conv" in op]
     # A learned position embedding has a batch axis of 1, and is no kernel.
     if len(shape) <= 2 or (shape[0] == 1 and not convolutions):
         return _by_shape(shape, batched=len(shape) > 2)
@@ -89,11 +89,6 @@ def _sources(tensor: Tensor, graph: Graph) -> list[Tensor]:
     return [source for source in found if source is not None and source.kind != "parameter"]
 
 
-def _users(tensor: Tensor, graph: Graph) -> list[Tensor]:
-    found = (graph[name] for name in graph.consumers(tensor.name))
-    return [user for user in found if user.kind != "gradient"]
-
-
 def _is_attention(shape: tuple[int, ...], tensor: Tensor, graph: Graph) -> bool:
     before = [_op(near) for near in _around_softmax(tensor, graph, forward=False)]
     after = [_op(near) for near in _around_softmax(tensor, graph, forward=True)]
@@ -110,14 +105,14 @@ def _is_attention(shape: tuple[int, ...], tensor: Tensor, graph: Graph) -> bool:
 
 def _around_softmax(tensor: Tensor, graph: Graph, *, forward: bool) -> Iterator[Tensor]:
     """The tensors reached through scaling, masking and dropout, and the first ones beyond."""
-    waiting = deque(_users(tensor, graph) if forward else [tensor])
+    waiting = deque(users(graph, tensor.name) if forward else [tensor])
     for _ in range(_REACH):
         if not waiting:
             return
         near = waiting.popleft()
         yield near
         if _op(near) in _AROUND_SOFTMAX:
-            waiting.extend(_users(near, graph) if forward else _sources(near, graph))
+            waiting.extend(users(graph, near.name) if forward else _sources(near, graph))
 
 
 def _carried(tensor: Tensor, graph: Graph, rank: int) -> str | None:
@@ -131,7 +126,7 @@ def _carried(tensor: Tensor, graph: Graph, rank: int) -> str | None:
             stated = _stated_format(near, graph, rank)
             if stated:
                 return _reordered(stated, axes)
-            for other in _users(near, graph) if forward else _sources(near, graph):
+            for other in users(graph, near.name) if forward else _sources(near, graph):
                 moved = _through(other if forward else near, axes, forward=forward)
                 same_rank = other.shape is None or len(other.shape) == rank
                 if moved and same_rank and other.name not in seen:
@@ -163,14 +158,14 @@ def _of_heads(tensor: Tensor, graph: Graph) -> str | None:
         return None
     splits = any((near.shape or ())[2:] == (heads * width,) for near in _sources(tensor, graph))
     # Turning positions back into rows and columns has the same shapes, but no product follows.
-    turned = (user for user in _users(tensor, graph) if _op(user) == "transpose")
+    turned = (user for user in users(graph, tensor.name) if _op(user) == "transpose")
     after = (_op(near) for user in turned for near in _around_softmax(user, graph, forward=True))
     return "NTHD" if splits and "matmul" in after else None
 
 
 def _of_signal(tensor: Tensor, graph: Graph) -> str | None:
     """Paddle runs a 1-D convolution or pooling as a 2-D one between an unsqueeze and a squeeze."""
-    planar = [user for user in _users(tensor, graph) if _op(user) == "unsqueeze"]
+    planar = [user for user in users(graph, tensor.name) if _op(user) == "unsqueeze"]
     if _op(tensor) == "squeeze":
         planar = _sources(tensor, graph)
     found = (_carried(near, graph, 4) for near in planar if len(near.shape or ()) == 4)

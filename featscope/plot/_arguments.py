@@ -71,5 +71,7 @@ def array_for(given: Any, expected: str) -> np.ndarray:
     except (TypeError, ValueError, RuntimeError) as error:
         raise FeatscopeError(f"{problem} It does not convert to one array: {error}") from None
     if array.dtype.kind not in "biufc":
-        raise FeatscopeError(f"{problem} Its dtype would be {array.dtype}, which is not a number.")
+        if isinstance(given, np.ndarray):
+            problem = "Only an array of numbers can be drawn."
+        raise FeatscopeError(f"{problem} Its dtype is {array.dtype}, which is not a number.")
     return Tapped.of(array).data if from_paddle else array

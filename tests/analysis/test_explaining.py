@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from featscope._analysis import check_call, check_shapes, explain
-from featscope._analysis.failures.summaries import paddle_summary
+from featscope._analysis.failures.error_text import paddle_summary
 from featscope._analysis.windows import Window
 from featscope._model import Crash, Graph, OpCall, Operand, Tapped, Tensor
 

@@ -60,6 +60,8 @@ def test_gradients_equal_the_reference(adapter, net):
         for step in range(2):
             states.append(net.state())
             net.train(*batch(step))
+    relu = rec[net.names["relu"]]
+    assert (relu.grad.op, relu.grad.source) == (relu.op + "_grad", relu.source)
     for step, state in enumerate(states):
         # Paddle averages the losses of the devices.
         pieces = zip(*(np.split(array, adapter.devices) for array in batch(step)))

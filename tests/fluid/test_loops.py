@@ -197,3 +197,13 @@ def test_a_static_pylayer(trains_the_same):
     hidden = rec["fc.tmp_1"]
     np.testing.assert_allclose(rec["tanh_0.tmp_0"].last.values, np.tanh(hidden.last.values), 1e-5)
     np.testing.assert_array_equal(hidden.grad.last.values, np.full((4, 3), 2))
+
+
+def test_a_counter_that_outruns_a_table_blames_the_loop(kit):
+    state = [kit.full([1], 0, "int64"), kit.data("x", [1, 3]) + 0]
+    kit.nn.while_loop(lambda i, _: i < 9, lambda i, v: [i + 1, v + kit.embedding(i, [3, 3])], state)
+    kit.start()
+    with featscope.watch() as rec, pytest.raises(Exception):  # noqa: B017
+        kit.run({"x": X[:1]})
+    assert "The 3 was carried over from the loop's previous pass" in rec.failure.message
+    assert "It counts the loop's passes" in rec.failure.message

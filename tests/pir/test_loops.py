@@ -173,3 +173,14 @@ def test_a_parameters_gradient_from_a_branch_in_a_loop_is_what_the_optimizer_got
     weight = rec[layer.weight]
     step = weight.at(0).values - weight.at(1).values
     np.testing.assert_allclose(weight.grad.at(0).values, step * 2, atol=1e-5)
+
+
+def test_a_counter_that_outruns_a_table_blames_the_loop(paddle, start):
+    table = paddle.nn.Embedding(3, 2)
+    state = [paddle.zeros([1], "int64"), paddle.static.data("x", [1, 2]) * 1]
+    paddle.static.nn.while_loop(lambda i, _: i < 9, lambda i, s: (i + 1, s + table(i)), state)
+    executor = start()
+    with featscope.watch() as rec, pytest.raises(Exception):  # noqa: B017
+        executor.run(feed={"x": X[:1]})
+    assert "The 3 was carried over from the loop's previous pass" in rec.failure.message
+    assert "It counts the loop's passes" in rec.failure.message

@@ -70,7 +70,10 @@ def scene_of(
     layer = graph.get(call.path)
     if output is None and layer and family(layer.op) == family(call.op):
         output = layer.name  # known from an earlier call of this dygraph layer
-    return Scene(call.op, arguments, call.attrs, output, Lineage(graph, known), {**values, **held})
+    lineage = Lineage(graph, known)
+    return Scene(
+        call.op, arguments, call.attrs, output, lineage, {**values, **held}, call.iteration
+    )
 
 
 def _is_view(shape: Shape, of: Shape | None) -> bool:

@@ -13,10 +13,10 @@ from ..spelling import family, forward_op, is_layer
 from ..wording import arrows, given, inside, listed, made_at
 from .checking import find_cause, scene_in_graph, scene_of
 from .devices import failing_share
+from .error_text import paddle_operator, paddle_summary
 from .feeds import check_arguments, check_batch
 from .ids import check_ids
 from .scene import Argument, Cause, Scene
-from .summaries import paddle_operator, paddle_summary
 from .tracing import SHOWN_VALUES, show_values
 
 _CHAIN_SHOWN = 6

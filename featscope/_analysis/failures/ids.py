@@ -61,7 +61,9 @@ def check_ids(scene: Scene) -> Cause | None:
     source = scene.lineage.graph.get(found.name)
     if source and source.kind != "input":
         lines += filter(None, [origin_line(scene, value, found)])
-    if source and family(source.op) in ("arange", "cumsum") and noun == "id" and low >= 0:
+    if value == size == scene.iteration and source and source.kind != "input":
+        lines.append("It counts the loop's passes: make the loop's condition stop it sooner.")
+    elif source and family(source.op) in ("arange", "cumsum") and noun == "id" and low >= 0:
         lines.append(f"These look like positions: shorten the sequence, or allow for {high + 1}.")
     elif high == size and low >= 0 and np.size(allowed.size) == 1:
         seem = f"The {plural} seem to start at 1:"

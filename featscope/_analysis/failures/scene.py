@@ -52,6 +52,8 @@ class Scene:
     lineage: Lineage
     #: The values of the tensors computed so far, where the engine kept them.
     values: Mapping[str, Any] = field(default_factory=dict)
+    #: The pass of the loop that the op is in.
+    iteration: int | None = None
 
     @property
     def family(self) -> str:

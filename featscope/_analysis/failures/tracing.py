@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..lineage import ancestors
+from ..lineage import ancestors, users
 from ..spelling import family
 from ..wording import given, listed, made_at, position
 from .scene import Argument, Scene
@@ -30,9 +30,17 @@ class Trace(NamedTuple):
 
 def values_of(scene: Scene, name: str) -> np.ndarray | None:
     data = scene.values.get(name)
-    if data is None or np.prod(data.shape) > _MOST_SEARCHED:
+    if data is None or np.prod(data.shape) > _MOST_SEARCHED or _is_outdated(scene, name):
         return None
     return np.asarray(data)
+
+
+def _is_outdated(scene: Scene, name: str) -> bool:
+    """Whether this is how a Fluid loop's variable began, which earlier passes have overwritten."""
+    graph = scene.lineage.graph
+    if not scene.iteration or name not in graph or graph[name].in_loop:
+        return False
+    return any(user.op == "while" for user in users(graph, name))
 
 
 def trace(scene: Scene, argument: Argument, flat_index: int) -> Trace:
@@ -87,6 +95,8 @@ def origin_line(scene: Scene, value: int, found: Trace) -> str | None:
     tensor = graph.get(found.name)
     if tensor is None:
         return None
+    if scene.iteration and (tensor.op == "loop_arg" or _is_outdated(scene, tensor.name)):
+        return f"The {value} was carried over from the loop's previous pass."
     if tensor.kind == "input":
         place = f", at position {position(found.place)}" if found.place else ""
         return f"The {value} comes from {given('input', tensor.name)}{place}."

@@ -11,7 +11,7 @@ from ..lineage import ancestors, maker, real_users
 from ..spelling import family, forward_op
 from ..wording import counted, inside, listed, number, position
 from .context import Context
-from .sightings import Sighting, Sightings, first_bad, reenact
+from .sightings import Sighting, Sightings, first_bad, first_bad_pass, reenact
 
 #: An input of this size can overflow float32 in a single product.
 _HUGE = 1e15
@@ -159,8 +159,7 @@ class Birth:
         ]
 
     def _bad_pass(self) -> int | None:
-        passes = [one.summary for one in self.facts.snapshots[self.tensor.name].iterations]
-        return next((index for index, one in enumerate(passes) if one.nans or one.infs), None)
+        return first_bad_pass(self.facts.snapshots[self.tensor.name])
 
     def _summary(self) -> Summary:
         snapshot, index = self.facts.snapshots[self.tensor.name], self._bad_pass()

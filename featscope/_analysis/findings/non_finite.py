@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Callable
+
 from ..._model import GRAD, Finding, StepFacts, Summary, Tapped, Tensor
 from ..lineage import maker, real_users, users
 from ..spelling import LEARNED, families, family
 from .births import Birth
 from .context import Context
-from .sightings import Sighting, sight
+from .sightings import Sighting, first_bad_pass, sight
 
 RULE = "non-finite"
 
@@ -23,6 +25,10 @@ _ABSORBS = families("argmax exp logsumexp max maximum pool sigmoid softmax topk"
 _REPLACES = families(
     "clip equal fmax fmin isfinite isinf isnan masked_fill nan_to_num not_equal shape where"
 )
+#: Ops that may lie between such a value and the op that replaces it.
+_HANDS_ON = families("abs add cast scale square subtract")
+
+_Test = Callable[[Tensor], bool]
 
 
 class NonFinite:
@@ -110,7 +116,7 @@ class NonFinite:
         if first and graph[first].in_loop:
             # A later op's NaN in one pass reaches every op in the next.
             looped = [first, *(name for name in faults if graph[name].in_loop)]
-            return min(looped, key=lambda name: _first_bad_pass(facts, name))
+            return min(looped, key=lambda name: first_bad_pass(facts.snapshots[name]) or 0)
         if first:
             return first
         # Loss scaling overflows on purpose now and then, and skips that update.
@@ -137,7 +143,7 @@ class NonFinite:
         summary = facts.snapshots[name].summary
         if tensor.op == "backward" and facts.loss_scale is not None and not summary.nans:
             return False
-        if self._is_replaced(facts, name):
+        if self._is_replaced(name):
             return False
         if name not in self._negative or summary.shape in ((), (1,)):
             return tensor.kind != "constant" or bool(summary.nans)
@@ -153,44 +159,34 @@ class NonFinite:
             accident = any(family(user.op) in LEARNED for user in real_users(graph, name))
         return accident and not self._is_absorbed(facts, name)
 
-    def _is_replaced(self, facts: StepFacts, name: str) -> bool:
+    def _is_replaced(self, name: str) -> bool:
         """Whether the model expects such values, as in `where(isnan(x), 0, x)`."""
-        graph = self._context.graph
-        waiting = [name]
-        for current in waiting:
-            next_ops = real_users(graph, current)
-            if not next_ops:
-                return False
-            for user in next_ops:
-                if family(user.op) in _REPLACES and user.name not in self._bad:
-                    continue
-                if family(user.op) not in ("add", "subtract", "square", "abs", "cast", "scale"):
-                    return False
-                if user.name not in waiting:
-                    waiting.append(user.name)
-        return True
+        return self._always_ends(
+            name,
+            ends=lambda user: family(user.op) in _REPLACES and user.name not in self._bad,
+            passes=lambda user: family(user.op) in _HANDS_ON,
+        )
 
     def _is_absorbed(self, facts: StepFacts, name: str) -> bool:
         """Whether every path from this -inf ends in a finite value, before it meets any weights."""
-        graph = self._context.graph
+
+        def ends(user: Tensor) -> bool:
+            is_finite = user.name in facts.snapshots or family(user.op) in _ABSORBS | _REPLACES
+            return is_finite and user.name not in self._bad
+
+        def passes(user: Tensor) -> bool:
+            is_mask = user.name not in self._bad or user.name in self._negative
+            return is_mask and family(user.op) not in LEARNED
+
+        return self._always_ends(name, ends=ends, passes=passes)
+
+    def _always_ends(self, name: str, *, ends: _Test, passes: _Test) -> bool:
+        """Whether every path from a tensor gets to an op that `ends` it, by ops that it `passes`."""
         waiting = [name]
         for current in waiting:
-            next_ops = real_users(graph, current)
-            if not next_ops:
+            next_ops = real_users(self._context.graph, current)
+            onward = [user for user in next_ops if not ends(user)]
+            if not next_ops or not all(map(passes, onward)):
                 return False
-            for user in next_ops:
-                if user.name in self._bad:
-                    if user.name not in self._negative:
-                        return False
-                elif user.name in facts.snapshots or family(user.op) in _ABSORBS | _REPLACES:
-                    continue
-                if family(user.op) in LEARNED:
-                    return False
-                if user.name not in waiting:
-                    waiting.append(user.name)
+            waiting += [user.name for user in onward if user.name not in waiting]
         return True
-
-
-def _first_bad_pass(facts: StepFacts, name: str) -> int:
-    passes = [one.summary for one in facts.snapshots[name].iterations]
-    return next((index for index, one in enumerate(passes) if one.nans or one.infs), 0)

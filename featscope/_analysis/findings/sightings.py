@@ -6,7 +6,7 @@ from typing import Any, Callable, Mapping, NamedTuple, Optional
 
 import numpy as np
 
-from ..._model import OpCall, Summary, Tapped, Tensor
+from ..._model import OpCall, SnapshotData, Summary, Tapped, Tensor
 from ..._model.samples import count_samples
 from ..spelling import family
 
@@ -64,6 +64,11 @@ def first_bad(array: np.ndarray) -> Sighting | None:
             place = tuple(int(at) for at in np.unravel_index(found.argmax(), array.shape))
             return Sighting(float(array[place]), place)
     return None
+
+
+def first_bad_pass(snapshot: SnapshotData) -> int | None:
+    passes = (one.summary for one in snapshot.iterations)
+    return next((index for index, one in enumerate(passes) if one.nans or one.infs), None)
 
 
 def sight(tapped: Tapped, tensor: Tensor, summary: Summary) -> Sighting | None:

@@ -16,8 +16,17 @@ def graph_of(outline: Outline) -> Graph:
     ops = outline.listing.walk()
     updated = {name for op in ops if op.is_update for _, name in op.outputs}
     axes = batch_axes(outline)
-    tensors = [_tensor(site, axes[name], updated) for name, site in outline.sites.items()]
-    return Graph([*tensors, *(gradient_of(t) for t in tensors if t.name + GRAD in outline.skipped)])
+    tensors: dict[str, Tensor] = {}
+    for name, site in outline.sites.items():
+        if site.kind == "gradient":
+            tensor = gradient_of(tensors[site.sources[0].name])
+        else:
+            tensor = _forward_tensor(site, updated)
+        tensors[name] = replace(
+            tensor, dtype=site.variable.dtype, batch_axis=axes[name], in_loop=site.in_loop
+        )
+    skipped = [gradient_of(t) for t in tensors.values() if t.name + GRAD in outline.skipped]
+    return Graph([*tensors.values(), *skipped])
 
 
 def with_shapes(graph: Graph, outline: Outline, given: Mapping[str, tuple[int, ...]]) -> Graph:
@@ -33,9 +42,9 @@ def with_shapes(graph: Graph, outline: Outline, given: Mapping[str, tuple[int, .
     return Graph(map(resized, graph))
 
 
-def _tensor(site: Site, batch_axis: int | None, updated: set[str]) -> Tensor:
+def _forward_tensor(site: Site, updated: set[str]) -> Tensor:
     variable, op = site.variable, site.op
-    attrs: dict[str, Any] = op.attrs if op and site.kind != "gradient" else {}
+    attrs: dict[str, Any] = op.attrs if op else {}
     if site.kind == "input":
         attrs = {"need_check_feed": variable.checked}
     elif site.kind == "parameter" and updated:
@@ -51,7 +60,5 @@ def _tensor(site: Site, batch_axis: int | None, updated: set[str]) -> Tensor:
         source,
         code,
         op.path if op else "",
-        batch_axis=batch_axis,
-        in_loop=site.in_loop,
         attrs=attrs,
     )

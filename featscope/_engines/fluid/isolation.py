@@ -22,7 +22,7 @@ from .sandbox import Sandbox
 from .targets import Target
 
 
-class Isolated:
+class IsolatedProgram:
     def __init__(
         self, outline: Outline, graph: Graph, feed: Feed, scope: Any, objective: Objective | None
     ) -> None:

@@ -11,10 +11,10 @@ from ..static.model import Call, Run
 from ..static.objective import objective_of
 from ..static.runtime import base
 from .describing import graph_of, with_shapes
+from .differentiation import differentiate
 from .feeds import first_of
 from .framework import fingerprint, op_counts
-from .gradients import differentiate
-from .isolation import Isolated
+from .isolation import IsolatedProgram
 from .layers import names_in_layer
 from .listing import FETCHES, Listing
 from .outline import Outline
@@ -156,7 +156,7 @@ class FluidModel:
                 self._exact_version = fingerprint(self._program.desc)
         return plan
 
-    def isolate(self, feed: Mapping[str, Any], grads: Grads, scope: Any) -> Isolated:
+    def isolate(self, feed: Mapping[str, Any], grads: Grads, scope: Any) -> IsolatedProgram:
         outline, graph = self._outline, self.graph
         objective = objective_of(self, grads) if grads else None
         has_own = grads is True and f"{self.loss}{GRAD}" in graph
@@ -164,7 +164,7 @@ class FluidModel:
             listing = differentiate(self._program, outline, objective)
             outline = Outline(listing, [each.name for each in outline.inputs])
             graph = graph_of(outline)
-        return Isolated(outline, graph, feed, scope, objective)
+        return IsolatedProgram(outline, graph, feed, scope, objective)
 
     def infer(self, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
         return with_shapes(self.graph, self._outline, shapes)

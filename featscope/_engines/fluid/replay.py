@@ -33,7 +33,7 @@ class Evidence(NamedTuple):
     queue: Any
 
 
-def diagnose(graph: Graph, target: Target, evidence: Evidence) -> Crash:
+def replay(graph: Graph, target: Target, evidence: Evidence) -> Crash:
     outline = target.outline
     blamed = _blamed_op(outline, evidence.error)
     if blamed is not None and blamed.type == "read":

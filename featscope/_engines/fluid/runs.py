@@ -18,7 +18,7 @@ from .inference import infer_shapes
 from .outline import Site
 from .passes import across_devices
 from .plan import Plan
-from .replay import Evidence, diagnose
+from .replay import Evidence, replay
 from .results import merge, to_numpy
 from .targets import Target
 from .tensors import hollow, tapped_of, tensor_of
@@ -71,7 +71,7 @@ class PlainRun:
             random=self._random,
             queue=subject.queue,
         )
-        return diagnose(subject.graph, subject.target, evidence)
+        return replay(subject.graph, subject.target, evidence)
 
     def _batches(self) -> list[Feed]:
         """What each device was given."""

@@ -17,7 +17,7 @@ from .inference import infer_shapes
 from .isolation import IsolatedProgram
 from .listing import Key, ops_of
 from .paths import Paths
-from .runs import Plan, WatchedRun
+from .runs import Plan, TappedRun
 
 _MOST_PLANS = 8
 _RANDOM = ("dropout", "uniform", "gaussian", "rand", "bernoulli", "multinomial", "poisson", "rnn")
@@ -103,7 +103,7 @@ class PirModel:
         return []
 
     def prepare(self, call: Call, taps: tuple[str, ...]) -> Run:
-        return WatchedRun(self, call, taps)
+        return TappedRun(self, call, taps)
 
     def plan(self, taps: tuple[str, ...], request: Any, cache: Any) -> Plan:
         self.refresh()

@@ -46,7 +46,7 @@ class Plan:
         self.taps.bind(request.scope)
 
 
-class WatchedRun:
+class TappedRun:
     """Paddle checks and feeds the call as always, and is handed the tapped plan to run.
 
     That plan stays out of the Executor's cache, where it could push out one of the user's.

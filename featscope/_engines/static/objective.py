@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..._analysis import paddle_summary
 from ..._model import FeatscopeError, Tensor, closest, format_shape
 from ..protocol import Grads
 from .model import Model
@@ -36,9 +37,8 @@ class Objective:
         return FeatscopeError(f'Cannot differentiate "{self.name}": {reason}.')
 
     def paddles_refusal(self, error: Exception) -> FeatscopeError:
-        summary = str(error).rpartition("Error Message Summary:")[2].strip("-\n ")
         return FeatscopeError(
-            f'Paddle cannot differentiate "{self.name}": {summary.partition(chr(10))[0][:300]} '
+            f'Paddle cannot differentiate "{self.name}": {paddle_summary(str(error))} '
             "Fetch without grads, or differentiate an earlier tensor."
         )
 
