@@ -88,7 +88,7 @@ def pytest(session, python, *arguments):
 @nox.session
 def lint(session):
     """ruff on all code."""
-    session.install("ruff")
+    session.install("ruff==0.17.8")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
 
@@ -96,7 +96,7 @@ def lint(session):
 @nox.session
 def types(session):
     """mypy on the source, and the import layers."""
-    session.install("-e", ".", "mypy", "import-linter")
+    session.install("-e", ".", "mypy==2.5.0", "import-linter")
     session.run("mypy")
     session.run("lint-imports")
 

@@ -45,11 +45,13 @@ def diagnosis(reader: Reader) -> str:
     failure = reader.failure()
     if failure:
         sections.append(f"Failure: {failure}")
-    running = None if reader.store.ended or reader.is_live else reader.store.running()
-    if running:
+    if not (reader.store.ended or reader.is_live):
+        running = reader.store.running()
         sections.append(
             f"The run has not ended: step {running[1]} of {running[0]} is running, or was when "
             "its process died."
+            if running
+            else "The run has not ended: it is still going, or was cut short."
         )
     return printable("\n\n".join(sections))
 

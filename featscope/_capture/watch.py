@@ -67,6 +67,7 @@ class Watch:
             _engines.fetch(self, target, inputs, grads)
             problem = self._unmatched()
             if problem:
+                self.note(problem)  # It explains an empty recording, which would else warn too.
                 raise FeatscopeError(problem)
         finally:
             self._selectors_reported = True

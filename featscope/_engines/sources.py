@@ -14,8 +14,8 @@ _LIBRARY = re.compile(
     r"|^<(frozen|decorator-gen)",
     re.IGNORECASE,
 )
-# Models that ship with Paddle are the user's model all the same.
-_MODEL_ZOO = re.compile(r"paddle/vision/models/")
+# Models that ship with Paddle, and the demo's, are the user's model all the same.
+_MODEL_ZOO = re.compile(r"paddle/vision/models/|featscope/_demo/lenet")
 _FRAME = re.compile(r'File "(.*)", line (\d+), in [^\n]*(?:\n[ \t]+(?!\s|File ")([^\n]*))?')
 # A cell's file is named after the kernel's process id, which no name may depend on.
 _CELL = re.compile(r"ipykernel_\d+/\d+\.py$|^<ipython-input-")

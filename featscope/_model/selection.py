@@ -165,7 +165,10 @@ class Selection:
 def _explain(pattern: str, tensors: list[tuple[str, Tensor]]) -> str:
     start = f'No tensor matches "{pattern}".'
     if any(t.kind == "parameter" and _names(pattern, t, prefix) for prefix, t in tensors):
-        return f"{start} It matches only parameters: add params=True (--params) to record them."
+        return (
+            f"{start} It matches only parameters. If it is a layer, it was not called. To record "
+            'parameters, name them ("*.weight") or watch with params=True (--params).'
+        )
     forward = [tensor for _, tensor in tensors if tensor.kind != "gradient"]
     if pattern.startswith(_OP):
         known = [_OP + tensor.op for tensor in forward if tensor.kind != "parameter"]
