@@ -164,3 +164,12 @@ def test_gradients_pass_frozen_layers_but_not_a_stop_gradient(kit):
     expected = 3 * kit.state()["frozen"].sum(1)[None]
     np.testing.assert_allclose(rec[scaled].grad.last.values, expected, atol=1e-5)
     np.testing.assert_allclose(rec[x].grad.last.values, 2 * expected, atol=1e-5)
+
+
+@pytest.mark.paddle(2)
+def test_the_gradient_through_an_expansion_to_the_batch(kit):
+    x = kit.data("x", [None, 3])
+    total = x.sum(1, keepdim=True)
+    (total.expand_as(x) * x).sum()
+    rec = featscope.fetch(kit.main, np.array([[1, 2, 3], [4, 5, 6]], "float32"), grads=True)
+    assert rec[total].grad.last.values.tolist() == [[6], [15]]

@@ -139,6 +139,16 @@ def test_the_loop_of_a_loaded_program(paddle, start, tmp_path):
     np.testing.assert_allclose(passes(rec["while_0.arg_1"].last), [X, np.sin(X)], rtol=1e-6)
 
 
+def test_gradients_through_the_loop_of_a_loaded_program(paddle, start, tmp_path):
+    x, layer = paddle.static.data("x", [None, 2]), paddle.nn.Linear(2, 2)
+    prefix, executor = str(tmp_path / "loop"), start()
+    result = repeat(paddle, 2, lambda state: state * 3, layer(x))
+    paddle.static.save_inference_model(prefix, [x], [result], executor)
+    program, _, (loaded,) = paddle.static.load_inference_model(prefix, executor)
+    rec = featscope.fetch(program, X, grads=(loaded, 1))
+    assert rec["add_0"].grad.last.values.tolist() == [[0, 9], [0, 9]]
+
+
 def test_gradients_pass_through_the_tensor_arrays_of_an_rnn(paddle, start):
     sequence = np.random.RandomState(0).randn(3, 4, 2).astype("float32")
     stem, cell = paddle.nn.Linear(2, 2), paddle.nn.SimpleRNNCell(2, 5)

@@ -181,7 +181,7 @@ class NonFinite:
         return self._always_ends(name, ends=ends, passes=passes)
 
     def _always_ends(self, name: str, *, ends: _Test, passes: _Test) -> bool:
-        """Whether every path from a tensor gets to an op that `ends` it, by ops that it `passes`."""
+        """Whether every path from a tensor goes through what `passes` to what `ends`."""
         waiting = [name]
         for current in waiting:
             next_ops = real_users(self._context.graph, current)

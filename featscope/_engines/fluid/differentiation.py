@@ -6,7 +6,7 @@ from typing import Any
 
 from ..static.objective import Objective
 from ..static.runtime import base
-from .framework import fluid_mode, program_around
+from .framework import Slots, fill_op, fluid_mode, program_around
 from .listing import FEEDS, FETCHES, Listing, Op
 from .outline import Outline, Site
 
@@ -42,7 +42,11 @@ def differentiate(program: Any, outline: Outline, objective: Objective) -> Listi
         op.desc._set_attr("op_role", 1)  # They are no part of the model's forward pass.
     for op in dropouts:
         op.desc.copy_from(desc.block(op.block).op(op.index))
-    return Listing(copy.desc)
+    whole = Listing(copy.desc)
+    for op in whole.walk():
+        if op.type == "expand_as_v2_grad":
+            _sum_as_broadcast(op)
+    return Listing(whole.desc)
 
 
 def _frozen(program: Any, outline: Outline) -> set[str]:
@@ -87,12 +91,22 @@ def _leave_test_mode(listing: Listing) -> None:
 def _turn_into_scale(dropout: Op) -> None:
     """In test mode dropout only scales, and has no mask for its own gradient to use."""
     upscaled = dropout.attr("dropout_implementation") == "upscale_in_train"
+    factor = 1.0 if upscaled else 1.0 - dropout.attrs["dropout_prob"]
+    _rewrite(
+        dropout, "scale", {"X": dropout.input("X")}, {"Out": dropout.output("Out")}, scale=factor
+    )
+
+
+def _sum_as_broadcast(expansion: Op) -> None:
+    """Paddle 2.6 takes expand_as's gradient from the declared shape, and a -1 there makes it 0."""
+    given = expansion.input("Out@GRAD")
+    inputs = {"X": given, "Y": expansion.input("X"), "Out@GRAD": given}
+    outputs = {"X@GRAD": [], "Y@GRAD": expansion.output("X@GRAD")}
+    _rewrite(expansion, "elementwise_add_grad", inputs, outputs, axis=-1)
+
+
+def _rewrite(op: Op, op_type: str, inputs: Slots, outputs: Slots, **attrs: Any) -> None:
     scratch = base().core.ProgramDesc()
-    scale = scratch.block(0).append_op()
-    scale.set_type("scale")
-    scale.set_input("X", dropout.input("X"))
-    scale.set_output("Out", dropout.output("Out"))
-    scale._set_attr("scale", 1.0 if upscaled else 1.0 - dropout.attrs["dropout_prob"])
-    scale._set_attr("op_role", dropout.role)
-    scale.check_attrs()
-    dropout.desc.copy_from(scale)
+    desc = scratch.block(0).append_op()
+    fill_op(desc, op_type, inputs, outputs, {"op_role": op.role, **attrs})
+    op.desc.copy_from(desc)

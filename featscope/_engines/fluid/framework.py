@@ -6,9 +6,12 @@ import copy
 import ctypes
 import sys
 from contextlib import ExitStack, contextmanager
-from typing import Any, Iterator
+from typing import Any, Iterator, Mapping, Sequence
 
 from ..static.runtime import base
+
+#: The names of the variables in each slot of an op.
+Slots = Mapping[str, Sequence[str]]
 
 
 @contextmanager
@@ -33,6 +36,19 @@ def program_around(desc: Any, like: Any = None) -> Any:
     with fluid_mode():
         program._sync_with_cpp()
     return program
+
+
+def fill_op(
+    desc: Any, op_type: str, inputs: Slots, outputs: Slots, attrs: Mapping[str, Any]
+) -> None:
+    desc.set_type(op_type)
+    for slot, names in inputs.items():
+        desc.set_input(slot, list(names))
+    for slot, names in outputs.items():
+        desc.set_output(slot, list(names))
+    for name, value in attrs.items():
+        desc._set_attr(name, value)
+    desc.check_attrs()
 
 
 def fingerprint(desc: Any) -> Any:

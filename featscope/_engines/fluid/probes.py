@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Sequence
 
 from ..static.runtime import base
-from .framework import never_free
+from .framework import Slots, fill_op, never_free
 from .listing import DENSE, Listing, Variable
 
 #: Called with one tensor for each variable, or None where it holds nothing. True stops the run.
@@ -49,23 +49,10 @@ class Edit:
         variable.set_persistable(True)
 
     def insert(
-        self,
-        block: int,
-        after: int,
-        op_type: str,
-        inputs: Mapping[str, Sequence[str]],
-        outputs: Mapping[str, Sequence[str]],
-        **attrs: Any,
+        self, block: int, after: int, op_type: str, inputs: Slots, outputs: Slots, **attrs: Any
     ) -> None:
         def fill(op: Any) -> None:
-            op.set_type(op_type)
-            for slot, names in inputs.items():
-                op.set_input(slot, list(names))
-            for slot, names in outputs.items():
-                op.set_output(slot, list(names))
-            for name, value in {"op_role": 0, **attrs}.items():
-                op._set_attr(name, value)
-            op.check_attrs()
+            fill_op(op, op_type, inputs, outputs, {"op_role": 0, **attrs})
 
         self._added.setdefault((block, after), []).append(fill)
 

@@ -89,8 +89,9 @@ class Description:
             # A parameter's gradient is what the optimizer gets, right or wrong.
             if base.name in wrong and not (base.kind == "parameter" and self.trains):
                 self.skipped[name] = wrong[base.name]
+            else:
+                self.names.setdefault(gradient.key, name)
             self.sites[name] = Site(gradient.key, gradient.block, backwards=True)
-            self.names.setdefault(gradient.key, name)
             gradients.append(gradient_of(base))
         for base in self._reached_from(self.backward.losses):
             if base.name + GRAD not in self.sites:

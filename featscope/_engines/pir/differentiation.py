@@ -24,7 +24,7 @@ def differentiate(program: Any, target: Any, objective: Objective) -> None:
             target = paddle.slice(target, **objective.column).sum()
         try:
             ir_backward.calc_gradient_helper([target], leaves, None, ir_backward.ValueSet())
-        except (NotImplementedError, RuntimeError, ValueError) as error:
+        except (NotImplementedError, RuntimeError, TypeError, ValueError) as error:
             raise objective.paddles_refusal(error) from error
 
 
@@ -52,7 +52,13 @@ def _thaw(program: Any) -> list[Any]:
                 continue
         elif op.name() == "pd_op.while":
             arguments = zip(op.as_while_op().body().args(), sources[1:], values)
-            values = [v for a, s, r in arguments if s.hash() in thawed for v in (a, r)]
+            # A loaded program stores no flag for a loop's arguments.
+            values = [
+                value
+                for argument, start, result in arguments
+                if not (start.stop_gradient and result.stop_gradient)
+                for value in (argument, result)
+            ]
         elif not _inherits(op, sources, thawed):
             continue
         for value in values:
