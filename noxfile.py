@@ -16,7 +16,8 @@ nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
 
 IN_CI = os.environ.get("CI", "").lower() == "true"
-TEST_TOOLS = ["pytest", "pytest-timeout", "hypothesis", "ipykernel", "scikit-image"]
+TEST_TOOLS = ["pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "ipykernel", "scikit-image"]
+SIDE_BY_SIDE = ["-n", "logical", "--maxprocesses", "4", "--dist", "loadfile"]
 PRETRAINED = ["huggingface_hub", "safetensors"]
 PADDLE = {
     "3.3": ["paddlepaddle==3.3.1", "jupyterlab", "playwright"],
@@ -106,7 +107,8 @@ def types(session):
 def tests(session, paddle):
     """The tests on one Paddle. Those that need none run on the newest and the oldest Python."""
     markers = "not browser and paddle" if paddle == "2.6" else "not browser"
-    pytest(session, environment(session, paddle), "-m", markers)
+    session.env["OMP_NUM_THREADS"] = "1"  # More threads in each worker would only spin.
+    pytest(session, environment(session, paddle), "-m", markers, *SIDE_BY_SIDE)
 
 
 @nox.session(venv_backend="none")

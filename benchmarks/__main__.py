@@ -17,7 +17,9 @@ from .measuring import Result, in_new_process
 ROWS = {
     "summary": ("Summary of a large tensor", "kernel", "summary"),
     "large-dygraph": ("Large tensors, dygraph", "watching", "large_tensors", "dygraph"),
+    "medium-dygraph": ("The same at 17 MB a tensor", "watching", "large_tensors", "dygraph", 64),
     "large-static": ("Large tensors, static", "watching", "large_tensors", "static"),
+    "medium-static": ("The same at 17 MB a tensor", "watching", "large_tensors", "static", 64),
     "small-dygraph": ("200 small tensors, dygraph", "watching", "small_tensors", "dygraph"),
     "small-static": ("200 small tensors, static", "watching", "small_tensors", "static"),
     "resnet": ("ResNet-18 training", "training", "resnet"),

@@ -86,8 +86,8 @@ def _compare(added: dict[str, _Added], rival: str, target: float) -> Result:
     return at_least(f"less than {rival}", theirs / ours, target, detail)
 
 
-def large_tensors(mode: str) -> list[Result]:
-    """Six layers whose outputs are 35 MB each, and cheap to compute.
+def large_tensors(mode: str, side: int = 92) -> list[Result]:
+    """Six layers whose outputs are 35 MB each (17 MB at a side of 64), and cheap to compute.
 
     Under 32 MB, glibc reuses a tensor's pages or not as its heap happens to lie. An unwatched step
     then swings by more than a watch adds.
@@ -99,7 +99,7 @@ def large_tensors(mode: str) -> list[Result]:
         return nn.Sequential(*(each for conv in convolutions for each in (conv, nn.ReLU())))
 
     with visualdl() as log:
-        run = MODES[mode](build, (64, 3, 92, 92))
+        run = MODES[mode](build, (64, 3, side, side))
         added = _added(run, {"NumPy": numpy_by_hand, "VisualDL": log}, steps=3, rounds=5)
     return [_compare(added, "NumPy", 6), _compare(added, "VisualDL", 4)]
 

@@ -14,10 +14,6 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
 def listed(words: Iterable[str], limit: int = 6) -> str:
     """As "a, b and c", or "a, b and 7 more"."""
     items = list(words)

@@ -8,7 +8,7 @@ from typing import Sequence
 
 from .._analysis.compare import Match, Outcome, verdict
 from .._analysis.wording import listed
-from .._model import printable
+from .._model import counted, printable
 from . import text
 from .display import in_notebook
 
@@ -113,7 +113,7 @@ def _cells(comparison: Comparison, place: int) -> tuple[str, ...]:
 
 def _left_out(rows: Sequence[Row]) -> list[str]:
     differing = sum(row.differs for row in rows)
-    return [f"... {text.count(len(rows), 'more pair')}, {differing:,} differing"] if rows else []
+    return [f"... {counted(len(rows), 'more pair')}, {differing:,} differing"] if rows else []
 
 
 def _wrapped(paragraphs: Sequence[str], indent: str) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from typing import Iterator, Mapping, Sequence
 
-from .._model import SnapshotData, Tensor, printable
+from .._model import SnapshotData, Tensor, counted, printable
 from .._recording import Reader
 from . import text
 
@@ -65,7 +65,7 @@ def _stream_table(reader: Reader, stream: str, names: Sequence[str] | None) -> s
     if not rows:
         return ""
     steps = len(reader.store.steps(stream))
-    title = f"{stream}: {text.count(len(rows), 'tensor')}, {text.count(steps, 'step')}"
+    title = f"{stream}: {counted(len(rows), 'tensor')}, {counted(steps, 'step')}"
     title += f". At step {last}:" if steps > 1 or last else ""
     return "\n".join([title, *text.columns([_HEADER, *rows], right=range(3, 7))])
 

@@ -32,10 +32,6 @@ def number(value: float) -> str:
     return f"{value:.0f}" if 999.5 <= abs(value) < 1e6 else f"{value + 0.0:.3g}"
 
 
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
-
-
 def histogram(counts: np.ndarray) -> str:
     """Bars in which an empty bin is blank and a single value still shows."""
     bars = " ▁▂▃▄▅▆▇█"

@@ -13,12 +13,12 @@ import re
 from pathlib import Path
 from typing import Any, Callable
 
-from .._api import fetch, text
+from .._api import fetch
 from .._api.flags import add_select_flag
 from .._api.outputs import recording_path
 from .._api.tables import diagnosis
 from .._inputs import Picture, Preprocessing, is_image
-from .._model import FeatscopeError, printable
+from .._model import FeatscopeError, counted, printable
 from .._recording import reader_of
 
 
@@ -59,7 +59,7 @@ def run(flags: argparse.Namespace) -> int:
     reader = reader_of(recording)
     lines = [
         *reader.store.notes(),
-        f"Recorded {text.count(len(reader.names()), 'tensor')} in {flags.output}.",
+        f"Recorded {counted(len(reader.names()), 'tensor')} in {flags.output}.",
     ]
     if reader.skipped():
         lines.append(f"{len(reader.skipped())} could not be captured: `featscope show` says why.")

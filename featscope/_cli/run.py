@@ -12,11 +12,11 @@ import sys
 import types
 from importlib.machinery import SourceFileLoader
 
-from .._api import start, text
+from .._api import start
 from .._api.flags import add_select_flag, add_watch_flags, watch_options
 from .._api.tables import diagnosis
 from .._capture import Watch
-from .._model import FeatscopeError, printable
+from .._model import FeatscopeError, counted, printable
 from .._recording import Reader, reader_of
 
 
@@ -80,8 +80,8 @@ def _run_as_main(source: bytes, command: list[str]) -> int:
 def _report(reader: Reader) -> None:
     steps = sum(len(reader.store.steps(stream)) for stream in reader.streams())
     wrote = (
-        f"featscope: recorded {text.count(len(reader.names()), 'tensor')} and "
-        f"{text.count(steps, 'step')} in {printable(os.path.relpath(reader.store.path))}."
+        f"featscope: recorded {counted(len(reader.names()), 'tensor')} and "
+        f"{counted(steps, 'step')} in {printable(os.path.relpath(reader.store.path))}."
     )
     sys.stdout.flush()
     print("\n\n".join(filter(None, [wrote, diagnosis(reader)])), file=sys.stderr)

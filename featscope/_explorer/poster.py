@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.text import Annotation
 
 from .. import plot
-from .._model import FeatscopeError, SnapshotData, format_shape
+from .._model import FeatscopeError, SnapshotData, counted, format_shape
 from .._recording import Track
 from ..plot._panel import INK, POSITIVE_INK
-from ..plot._text import count, literal
+from ..plot._text import literal
 from .listing import Listing
 
 _WIDTH, _HEIGHT, _DPI = 10.0, 5.6, 96
@@ -86,7 +86,7 @@ def _remarks(listing: Listing) -> list[tuple[str, str]]:
     problems = [line for line in lines if not line.startswith(_DETAILS)][:_MOST_FAILURE_LINES]
     problems += [f"Finding: {finding}" for finding in findings[:_MOST_REMARKS]]
     if len(findings) > _MOST_REMARKS:
-        problems.append(f"And {count(len(findings) - _MOST_REMARKS, 'more finding')}.")
+        problems.append(f"And {counted(len(findings) - _MOST_REMARKS, 'more finding')}.")
     notes = ["Run the cell to explore every tensor and step."]
     if not listing.start():
         notes = ["Nothing has been recorded.", *reader.store.notes()[:_MOST_REMARKS]]
@@ -108,7 +108,7 @@ def _draw_list(ax: Axes, listing: Listing, subject: Subject) -> None:
         names = [name for name in names if graph[name].kind not in _ASIDE or name == main.name]
     ax.set(xlim=(0, 1), ylim=(_ROWS - 0.5, -2))
     ax.set_axis_off()
-    title = f"{count(len(listing.names[stream]), 'tensor')}, {count(len(steps), 'step')}"
+    title = f"{counted(len(listing.names[stream]), 'tensor')}, {counted(len(steps), 'step')}"
     write(ax, 0, -1.5, title + f", at step {subject.step}" * (steps[-1] > 0), fontsize=10)
     for row, name in enumerate(abridged(names, main.name)):
         if isinstance(name, int):

@@ -1,7 +1,7 @@
 """The project's words as data. Nothing here knows Paddle or touches a file."""
 
 from .diagnosis import Crash, Failure, Finding, OpCall, Operand, StepFacts
-from .errors import FeatscopeError, FeatscopeWarning, closest, format_steps, printable
+from .errors import FeatscopeError, FeatscopeWarning, closest, counted, format_steps, printable
 from .graph import GRAD, Graph, Kind, Shape, Tensor, format_shape
 from .ops import op_family
 from .selection import Selection
@@ -30,6 +30,7 @@ __all__ = [
     "Tapped",
     "Tensor",
     "closest",
+    "counted",
     "format_shape",
     "format_steps",
     "op_family",

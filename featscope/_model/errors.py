@@ -50,3 +50,7 @@ def format_steps(steps: Sequence[int]) -> str:
 def printable(text: str) -> str:
     """Spell out control characters, so that a user's text cannot drive a terminal."""
     return _CONTROL.sub(lambda found: ascii(found.group())[1:-1], text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

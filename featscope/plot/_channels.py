@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
+from .._model import counted
 from .._tiles import (
     Tiles,
     channel_stats,
@@ -31,7 +32,7 @@ from ._panel import (
     widen_reserved,
 )
 from ._subject import Subject
-from ._text import count, number, unit_for
+from ._text import number, unit_for
 
 _MOST_SEPARATE_BARS = 128
 _MOST_BARS = 1024
@@ -69,7 +70,7 @@ def draw_channels(
         word = tiles.layout.tile
         order, picked = _pick(order_channels(stats, "spread"), chosen, top, word, "spread")
         if len(order) > MOST_TILES:
-            picked = [f"first {MOST_TILES:,} of {count(len(order), word)}"]
+            picked = [f"first {MOST_TILES:,} of {counted(len(order), word)}"]
         facts += [f"read as {tiles.layout.name}", *picked]
         if tiles.row != "row":
             facts.append(f"{tiles.row} down, {tiles.column} across")

@@ -12,6 +12,7 @@ from matplotlib.colors import Normalize
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
+from .._model import counted
 from .._tiles import (
     FLAT,
     GAP,
@@ -23,7 +24,7 @@ from .._tiles import (
     shrink,
 )
 from ._panel import RESERVED, SMALL, Panel, colour_of, reserved_keys, widen_reserved
-from ._text import count, number
+from ._text import number
 
 MOST_TILES = 4096
 
@@ -74,7 +75,7 @@ def draw_grid(
     slices = np.linspace(0, depth - 1, min(depth, _MOST_SLICES)).round().astype(int)
     if depth > 1:
         which = f"{len(slices)} of " if len(slices) < depth else ""
-        facts = [*facts, f"{which}{count(depth, tiles.layout.slice)} side by side"]
+        facts = [*facts, f"{which}{counted(depth, tiles.layout.slice)} side by side"]
     stats = ChannelStats(*(column[order] for column in stats))
     if stats.dead.any():
         facts = [*facts, f"{stats.dead.sum():,} dead"]

@@ -7,12 +7,12 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .._model import format_shape
+from .._model import counted, format_shape
 from .._recording import Track
 from .._tiles import NAN, POSITIVE_INF
 from ._panel import INK, Panel, colour_of, whole_ticks
 from ._subject import title_of
-from ._text import count, unit_for
+from ._text import unit_for
 
 #: More steps than twice this are thinned, keeping the lowest and the highest of each stretch.
 _STRETCHES = 1000
@@ -53,7 +53,7 @@ def draw_history(track: Track, stat: str | None, ax: Axes | None) -> Figure:
     whole_ticks(panel.ax.xaxis)
     panel.label("step", _COUNTS.get(stat or "", stat or "value") + note)
     panel.legend(keys)
-    facts = [f"{format_shape(last.shape)} {last.dtype}", count(len(steps), "step")]
+    facts = [f"{format_shape(last.shape)} {last.dtype}", counted(len(steps), "step")]
     panel.caption(title_of(track), facts)
     return panel.figure
 

@@ -11,11 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
+from .._model import counted
 from .._recording import Reader
 from .._store import Overview
 from .._tiles import FLAT, GAP, LEVELS, NAN, POSITIVE_INF
 from ._panel import SMALL, Panel, colour_of, whole_ticks
-from ._text import count, literal, unit_for
+from ._text import literal, unit_for
 
 #: Few enough that every cell is some pixels large, so that a spike in one is seen.
 _MOST_COLUMNS, _MOST_ROWS = 240, 320
@@ -77,7 +78,7 @@ def draw_overview(reader: Reader, stat: str, ax: Axes | None) -> Figure:
         bar.formatter = PercentFormatter(1)
     panel.legend(keys)
     span = f"steps {first:,} to {last:,}" if first < last else f"step {first:,}"
-    facts = [count(len(names), "tensor"), span]
+    facts = [counted(len(names), "tensor"), span]
     if rows < len(names) or np.any(np.asarray(table.first_steps) < table.last_steps):
         facts.append("a cell shows the most extreme that it covers")
     if len(streams) > 1:

@@ -66,10 +66,6 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value:.{digits}g}"
 
 
-def count(amount: int, word: str) -> str:
-    return f"{amount:,} {word}{'' if amount == 1 else 's'}"
-
-
 def unit_for(*arrays: Any) -> tuple[float, str]:
     """What to divide by, and how an axis label says so. Matplotlib's arithmetic overflows on
     values near the float64 limits, and takes those near zero for zero.

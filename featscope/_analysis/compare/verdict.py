@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from ..._model import format_shape
-from ..wording import counted, listed, made_at, number, position
+from ..._model import counted, format_shape
+from ..wording import listed, made_at, number, position
 from .judging import Match, Outcome
 from .leads import leads
 from .measuring import BOUNDED

@@ -6,9 +6,8 @@ from itertools import combinations
 from math import prod
 from typing import Sequence
 
-from ..._model import format_shape
+from ..._model import counted, format_shape
 from ..spelling import BROADCASTS, NORMS, attr, channels_last, integer, is_flipped, is_layer
-from ..wording import counted
 from .origins import fitting_image, origins, rounding_hint
 from .scene import Argument, Cause, Scene, differ
 

@@ -6,8 +6,8 @@ import re
 from dataclasses import replace
 from typing import Sequence
 
-from ..._model import Crash, Operand, Tensor, closest, format_shape
-from ..wording import counted, listed
+from ..._model import Crash, Operand, Tensor, closest, counted, format_shape
+from ..wording import listed
 from .scene import Cause, Scene, differ
 
 _MOST_LINES = 5

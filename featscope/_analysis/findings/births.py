@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._model import GRAD, OpCall, Operand, StepFacts, Summary, Tensor
+from ..._model import GRAD, OpCall, Operand, StepFacts, Summary, Tensor, counted
 from ..lineage import ancestors, maker, real_users
 from ..spelling import family, forward_op
-from ..wording import counted, inside, listed, number, position
+from ..wording import inside, listed, number, position
 from .context import Context
 from .sightings import Sighting, Sightings, first_bad, first_bad_pass, reenact
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..._model import GRAD, Finding, StepFacts, Tensor
+from ..._model import GRAD, Finding, StepFacts, Tensor, counted
 from ..lineage import real_users
 from ..spelling import MOVES, NORMS, family
-from ..wording import counted, listed
+from ..wording import listed
 from .context import Context, scale
 
 RULE = "unchanged-parameter"
