@@ -17,9 +17,9 @@ from .measuring import Result, in_new_process
 ROWS = {
     "summary": ("Summary of a large tensor", "kernel", "summary"),
     "large-dygraph": ("Large tensors, dygraph", "watching", "large_tensors", "dygraph"),
-    "medium-dygraph": ("The same at 17 MB a tensor", "watching", "large_tensors", "dygraph", 64),
+    "reused-dygraph": ("The same in reused memory", "watching", "reused_memory", "dygraph"),
     "large-static": ("Large tensors, static", "watching", "large_tensors", "static"),
-    "medium-static": ("The same at 17 MB a tensor", "watching", "large_tensors", "static", 64),
+    "reused-static": ("The same in reused memory", "watching", "reused_memory", "static"),
     "small-dygraph": ("200 small tensors, dygraph", "watching", "small_tensors", "dygraph"),
     "small-static": ("200 small tensors, static", "watching", "small_tensors", "static"),
     "resnet": ("ResNet-18 training", "training", "resnet"),

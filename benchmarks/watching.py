@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import statistics
 import time
 from contextlib import nullcontext
@@ -19,6 +20,8 @@ from .rivals import Logger, numpy_by_hand, visualdl
 _WARM_UP = 2
 #: One step in this many also writes tiles and roll-ups.
 _WITH_TILES = 128
+#: Parameters of glibc's mallopt.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 class _Added(NamedTuple):
@@ -79,28 +82,45 @@ def _inside(run: Any, method: str, steps: int = 130) -> float:
 def _compare(added: dict[str, _Added], rival: str, target: float) -> Result:
     (ours, once), theirs = added["featscope"], added[rival].each_step
     detail = f"{ours * 1e3:.1f} against {theirs * 1e3:.1f} ms added to a step"
-    if rival == "NumPy":
-        detail += f", and {max(once, 0) * 1e3:.0f} ms once"
+    if rival == "NumPy" and once > 0:
+        detail += f", and {once * 1e3:.0f} ms once"
     if ours < theirs / 50:  # too near zero for a ratio to mean anything
         return Result(f"over 50× less than {rival}", f"≥ {target:g}×", True, detail)
     return at_least(f"less than {rival}", theirs / ours, target, detail)
 
 
-def large_tensors(mode: str, side: int = 92) -> list[Result]:
-    """Six layers whose outputs are 35 MB each (17 MB at a side of 64), and cheap to compute.
-
-    Under 32 MB, glibc reuses a tensor's pages or not as its heap happens to lie. An unwatched step
-    then swings by more than a watch adds.
-    """
+def _six_cheap_layers() -> Any:
     from paddle import nn
 
-    def build() -> Any:
-        convolutions = [nn.Conv2D(inputs, 16, 1, bias_attr=False) for inputs in (3, 16, 16)]
-        return nn.Sequential(*(each for conv in convolutions for each in (conv, nn.ReLU())))
+    convolutions = [nn.Conv2D(inputs, 16, 1, bias_attr=False) for inputs in (3, 16, 16)]
+    return nn.Sequential(*(each for conv in convolutions for each in (conv, nn.ReLU())))
 
+
+def large_tensors(mode: str) -> list[Result]:
+    """Outputs of 35 MB each, for which glibc always maps fresh pages."""
     with visualdl() as log:
-        run = MODES[mode](build, (64, 3, side, side))
+        run = MODES[mode](_six_cheap_layers, (64, 3, 92, 92))
         added = _added(run, {"NumPy": numpy_by_hand, "VisualDL": log}, steps=3, rounds=5)
+    return [_compare(added, "NumPy", 6), _compare(added, "VisualDL", 4)]
+
+
+def reused_memory(mode: str) -> list[Result]:
+    """Outputs of 17 MB each, and every entrant's quickest step.
+
+    Under 32 MB, glibc reuses a tensor's pages or not as its heap happens to lie, and an unwatched
+    step swings by more than a watch adds. So it is told to keep what is freed.
+    """
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_MMAP_THRESHOLD, 32 << 20), mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+    run = MODES[mode](_six_cheap_layers, (64, 3, 64, 64))
+    with visualdl() as log:
+        entrants = {"plain": nullcontext, "featscope": featscope.watch}
+        entrants.update(NumPy=partial(run.logged, numpy_by_hand), VisualDL=partial(run.logged, log))
+        times: dict[str, list[float]] = {name: [] for name in entrants}
+        for name, context in [*entrants.items()] * 6:
+            with context():
+                times[name] += [seconds(run.step) for _ in range(8)]
+    added = {name: _Added(min(each) - min(times["plain"]), 0) for name, each in times.items()}
     return [_compare(added, "NumPy", 6), _compare(added, "VisualDL", 4)]
 
 
