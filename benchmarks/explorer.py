@@ -75,6 +75,6 @@ def explorer() -> list[Result]:
     bundle = len((built("widget.js") + built("explorer.css")).encode())
     return [
         at_most("click to paint", statistics.median(times), 100, spread, " ms"),
-        at_most("bytes for a view", max(sizes) / 1e6, 1, usual, " MB"),
+        at_most("for a view", max(sizes) / 1e6, 1, usual, " MB"),
         at_most("bundle", bundle / 1e3, 200, "script and styles, not compressed", " KB"),
     ]
