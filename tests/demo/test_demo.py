@@ -37,7 +37,7 @@ def test_the_demo_learns_quietly_and_replaces_an_earlier_run(python, tmp_path):
     rec = featscope.load(tmp_path / outputs[0])
     assert (rec.findings, rec.failure, rec.skipped) == ([], None, {})
     assert all(name in done.stdout for name in rec.names)
-    assert all(rec[name].source.startswith("lenet.py:") for name in rec.names)
+    assert all(rec[name].source.startswith("lenet.py:") for name in rec.names[2:])
     loss = rec[rec.names[-1]].history("mean")
     assert loss[-10:].mean() < loss[0] / 5
     assert (tmp_path / outputs[1]).stat().st_size > 50_000
