@@ -71,8 +71,11 @@ class View:
         self.root.locator(".fs-frame").wait_for()
         self.root.evaluate(
             """async (root) => {
-                do await new Promise(requestAnimationFrame);
-                while (root.querySelector("[aria-busy=true]"));
+                // A reply can resize the picture, which is noticed a frame later and asks again.
+                for (let quiet = 0; quiet < 4; ) {
+                    await new Promise(requestAnimationFrame);
+                    quiet = root.querySelector("[aria-busy=true]") ? 0 : quiet + 1;
+                }
             }"""
         )
         return self
