@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import weakref
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..._model import GRAD, Kind, Tensor
+from ..._model import GRAD, Kind
+from ..static.gradients import gradient_of
 from . import births, crashes
 from .events import Op, Site, here
 from .tensors import Eager, dtype_name, nonfinite
@@ -139,22 +141,8 @@ class Gradients:
             return
         graph = trace.stream.graph
         if name + GRAD not in graph:
-            base = graph[name]
-            trace.declaring.add(
-                Tensor(
-                    name + GRAD,
-                    "gradient",
-                    f"{base.op}_grad",
-                    (name,),
-                    base.shape,
-                    dtype_name(gradient.dtype),
-                    base.source,
-                    base.code,
-                    base.path,
-                    tuple(alias + GRAD for alias in base.aliases),
-                    base.batch_axis,
-                )
-            )
+            described = gradient_of(graph[name])
+            trace.declaring.add(replace(described, dtype=dtype_name(gradient.dtype), in_loop=False))
         trace.declaring.last = name + GRAD
         if trace.stream.wants(name + GRAD):
             trace.record(name + GRAD, gradient)
