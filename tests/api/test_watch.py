@@ -90,3 +90,13 @@ def test_nothing_heavy_is_imported_and_a_missing_paddle_is_explained(python):
     imported, paddle_imported, error = done.stdout.splitlines()
     assert (imported, paddle_imported) == ("[]", "False")
     assert "pip install paddlepaddle" in error
+
+
+@pytest.mark.paddle(2, 3)
+def test_a_class_in_place_of_a_layer_gets_advice():
+    from paddle import nn
+
+    with pytest.raises(featscope.FeatscopeError, match="the class Linear, in place of an instance"):
+        featscope.watch(nn.Linear)
+    with pytest.raises(featscope.FeatscopeError, match='give "op:Linear"'):
+        featscope.watch(select=nn.Linear)
