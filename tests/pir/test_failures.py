@@ -53,6 +53,15 @@ def test_inputs_that_disagree(paddle, start):
     assert (failure.op, failure.shapes) == ("concat", [(2, 3), (3, 2)])
 
 
+def test_operands_of_two_dtypes(paddle, start):
+    doubles = paddle.static.data("x", [None, 3]).astype("float64")
+    line = next_line()
+    paddle.optimizer.SGD(0.1).minimize(paddle.nn.Linear(3, 6)(doubles).mean())
+    failure = fail(start(), {"x": X}).failure
+    assert (failure.op, failure.source, failure.shapes) == ("add", line, [(2, 6), (6,)])
+    assert "float64" in failure.message
+
+
 def test_an_op_that_no_rule_knows(paddle, start):
     paddle.linalg.cholesky(-paddle.static.data("x", [2, 2]))
     failure = fail(start(), {"x": np.eye(2, dtype="float32")}).failure

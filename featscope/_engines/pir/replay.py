@@ -9,7 +9,7 @@ from typing import Any, Iterator, Mapping
 import numpy as np
 from paddle.base import core
 
-from ..._analysis import check_call
+from ..._analysis import check_call, paddle_summary
 from ..._model import Crash, Graph, OpCall, Operand, Tapped
 from ..static.replaying import MAX_SECONDS, operand_of
 from ..static.runtime import RandomState, random_state_kept, stored
@@ -223,7 +223,10 @@ class _Machine:
         if node.block.owner is not None:  # Paddle drops or rewords an error from inside a block.
             return "should be in name map" not in str(error)
         summary = _ADDRESS.sub("", str(error).rpartition("Error:")[2].strip().partition("\n")[0])
-        return f"{node.type} " in text or summary in _ADDRESS.sub("", text)
+        if f"{node.type} " in text or summary in _ADDRESS.sub("", text):
+            return True
+        # Alone, an op may get the kernel for its other operand's dtype, which swaps the two words.
+        return sorted(paddle_summary(str(error)).split()) == sorted(paddle_summary(text).split())
 
     def _call(self, node: Node) -> OpCall:
         description = self._description
