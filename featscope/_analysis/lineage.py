@@ -7,7 +7,17 @@ from math import prod
 from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 
 from .._model import Graph, Shape, Tensor, format_shape
-from .spelling import BROADCASTS, POINTWISE, RESHAPES, attr, family, integers, is_flipped, is_layer
+from .spelling import (
+    BROADCASTS,
+    POINTWISE,
+    RESHAPES,
+    attr,
+    built_in_activation,
+    family,
+    integers,
+    is_flipped,
+    is_layer,
+)
 from .windows import Window, is_adaptive, windows_of
 from .wording import named
 
@@ -68,6 +78,11 @@ def maker(graph: Graph, tensor: Tensor) -> Tensor:
         tensor = graph[tensor.inputs[0]]
         seen.add(tensor.name)
     return tensor
+
+
+def activation_input(made: Tensor) -> str | None:
+    """What an activation was applied to. One that is built into another op does not show it."""
+    return made.inputs[0] if made.inputs and not built_in_activation(made.attrs) else None
 
 
 def real_users(graph: Graph, name: str) -> list[Tensor]:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from numbers import Integral
 from typing import Any, Mapping
 
-from .._model import op_family
+from .._model import Tensor, op_family
 
 _PATTERNS = [
     (re.compile(pattern), family)
@@ -71,6 +71,20 @@ def family(op: str) -> str:
         if pattern.fullmatch(plain):
             return name
     return _RENAMED.get(plain, plain)
+
+
+def built_in_activation(attrs: Mapping[str, Any]) -> str | None:
+    """The family of what a fused op, or `BatchNorm(act=...)`, applies to its result."""
+    name = attr(attrs, "activation_type", "fuse_activation", "activation", "act")
+    return family(name) if isinstance(name, str) else None
+
+
+def last_op(tensor: Tensor) -> str:
+    """The family of the last thing that the tensor's op does."""
+    kind = family(tensor.op)
+    # A recurrent op's activation is that of its gates, and not its last step.
+    can_end_in_one = kind in NORMS or kind in LEARNED - {"rnn"}
+    return (can_end_in_one and built_in_activation(tensor.attrs)) or kind
 
 
 def forward_op(op: str) -> str:

@@ -192,6 +192,30 @@ def test_dead_channels_behind_a_functional_relu(mode, layout):
     assert "6 of 8 channels" in only(outcome.findings, "dead-channels").message
 
 
+@pytest.mark.paddle(2, 3)
+@pytest.mark.parametrize("mode", ["static", "dygraph"])
+@pytest.mark.parametrize(
+    ("act", "shift", "rules"),
+    [
+        ("relu", -50, ["dead-channels"]),
+        ("sigmoid", 50, ["saturated"]),
+        ("relu", 0, []),
+        ("sigmoid", 0, []),
+    ],
+)
+def test_an_activation_that_is_built_into_a_batch_norm(mode, act, shift, rules):
+    def build(kit):
+        bias = kit.start(np.array([shift] * 15 + [0], "float32"))
+        norm = kit.keep(kit.paddle.nn.BatchNorm(16, act=act, bias_attr=bias))
+        first, last = kit.conv(3, 16, 3), kit.conv(16, 2, 3)
+        return lambda image: last(norm(first(image)))
+
+    shape = 2, 3, 9, 9
+    outcome = run(mode, build, [{"image": noise(*shape)}], rate=0.01, declare={"image": shape})
+
+    assert [finding.rule for finding in outcome.findings] == rules
+
+
 @every_mode
 @pytest.mark.parametrize("activation", ["sigmoid", "tanh"])
 def test_saturated(mode, activation):

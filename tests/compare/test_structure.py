@@ -58,6 +58,20 @@ def test_another_function_in_the_same_place_is_named():
     assert (first.a, first.b) == ("relu_0", "gelu_0")
 
 
+@pytest.mark.parametrize("select", [None, ["*", "op:*"]])
+@pytest.mark.parametrize("act", ["relu", "sigmoid", "hard_swish", "swish"])
+def test_a_batch_norm_with_its_activation_built_in(tmp_path, act, select):
+    from paddle import nn
+
+    parts = nn.Conv2D(3, 4, 3), nn.BatchNorm(4, act=act), nn.Conv2D(4, 2, 3)
+    model, images = subjects.seeded(nn.Sequential(*parts)), subjects.IMAGES
+    exported = featscope.fetch(subjects.export(model, images, tmp_path / "m"), images)
+    assert featscope.compare(featscope.fetch(model, images, select), exported).first is None
+    with subjects.changed(model[1].bias, np.negative):
+        first = featscope.compare(featscope.fetch(model, images, select), exported).first
+        assert first.a == ("1.batch_norm_0" if select else "1")
+
+
 def test_a_missing_last_block_leaves_the_others_paired_by_name():
     comparison = featscope.compare(*(featscope.fetch(stack(depth), ROWS) for depth in (3, 2)))
     assert comparison.first.a == "output"

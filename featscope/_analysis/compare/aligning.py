@@ -7,8 +7,8 @@ from typing import Callable, Hashable, Sequence
 import numpy as np
 
 from ..._model import FeatscopeError
-from ..spelling import MOVES, attr, is_layer
-from .nodes import Node
+from ..spelling import MOVES, built_in_activation, is_layer
+from .nodes import Node, canonical
 
 #: The alignment takes one byte for each pair of operations.
 MOST_OPERATIONS = 20_000
@@ -150,7 +150,7 @@ def _move_to_the_result(x: Node, y: Node, pairs: dict[Node, Node]) -> None:
 
 def _end_of_run(start: Node, whole: Node, is_free: Callable[[Node], bool]) -> Node:
     tensor = whole.tensors[0]
-    activation = attr(tensor.attrs, "activation_type", "fuse_activation", "activation", "act")
+    activation = built_in_activation(tensor.attrs)
     is_fused = "fus" in tensor.op
     node = start
     while len(node.users) == 1 and is_free(node.users[0]):
@@ -159,7 +159,7 @@ def _end_of_run(start: Node, whole: Node, is_free: Callable[[Node], bool]) -> No
             (following.op == "batch_norm" and whole.op in ("conv", "conv_transpose", "linear"))
             or (following.op in MOVES and _rank(node) != _rank(whole))
             or (following.op == "add" and is_fused and len(whole.sources) > 1)
-            or following.op == activation
+            or (activation and following.op == canonical(activation))
         ):
             break
         node = following

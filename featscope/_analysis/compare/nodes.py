@@ -88,6 +88,11 @@ def _op_of(tensor: Tensor, sources: int, parameters: list[Tensor]) -> str:
         return "linear"
     if op in _ARITHMETIC and sources == 1 and not parameters:
         return "scale"
+    return canonical(op)
+
+
+def canonical(op: str) -> str:
+    """One name for the families that compute the same."""
     return _SYNONYMS.get(op, op)
 
 

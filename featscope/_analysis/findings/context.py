@@ -8,7 +8,7 @@ from typing import Hashable, Iterable
 
 from ..._model import Finding, Graph, StepFacts, Summary, Tensor, printable
 from ..lineage import Lineage, ancestors, maker, users
-from ..spelling import LEARNED, MOVES, family, is_layer
+from ..spelling import LEARNED, MOVES, family, is_layer, last_op
 from ..wording import given, made_at, named
 
 
@@ -51,6 +51,11 @@ class Roles:
         }
 
     @cached_property
+    def last_ops(self) -> dict[str, str]:
+        """As `families`, but an op with an activation built in counts as that activation."""
+        return {name: last_op(maker(self._graph, self._graph[name])) for name in self.families}
+
+    @cached_property
     def learned(self) -> list[str]:
         """The outputs of convolutions, linear layers, embeddings and their like."""
         return [
@@ -83,7 +88,7 @@ class Roles:
 
     @cached_property
     def squashed(self) -> list[tuple[str, str]]:
-        return [item for item in self.families.items() if item[1] in ("sigmoid", "tanh")]
+        return [item for item in self.last_ops.items() if item[1] in ("sigmoid", "tanh")]
 
     @cached_property
     def has_batch_norm(self) -> bool:

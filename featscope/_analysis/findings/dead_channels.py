@@ -8,8 +8,8 @@ import numpy as np
 
 from ..._model import Finding, StepFacts, Summary, Tapped, Tensor
 from ..._summary import histogram_edges
-from ..lineage import maker, real_users, users
-from ..spelling import LEARNED, NORMS, RELUS, channels_last, families, family
+from ..lineage import activation_input, maker, real_users, users
+from ..spelling import LEARNED, NORMS, RELUS, channels_last, families, family, last_op
 from ..wording import listed, number
 from .context import Context
 
@@ -178,7 +178,7 @@ class DeadChannels:
     def _relu_of(self, facts: StepFacts, name: str) -> str | None:
         """The ReLU that this tensor is, or that it stands in for because that is not recorded."""
         graph = self._context.graph
-        if family(maker(graph, graph[name]).op) in RELUS:
+        if last_op(maker(graph, graph[name])) in RELUS:
             return name
         next_ops = real_users(graph, name)
         if next_ops and all(family(op.op) in RELUS for op in next_ops):
@@ -188,8 +188,8 @@ class DeadChannels:
     def _before_relu(self, facts: StepFacts, name: str) -> Summary | None:
         graph = self._context.graph
         made = maker(graph, graph[name])
-        source = made.inputs[0] if family(made.op) in RELUS else name
-        return facts.snapshots[source].summary if source in facts.snapshots else None
+        source = activation_input(made) if last_op(made) in RELUS else name
+        return facts.snapshots[source].summary if source and source in facts.snapshots else None
 
     def _is_far(self, facts: StepFacts, name: str, dead: int, probe: _Probe) -> bool:
         """Whether values before the ReLU lie lower than chance would put them."""

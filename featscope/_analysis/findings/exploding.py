@@ -37,7 +37,7 @@ class Exploding:
         if roles is not self._roles:
             self._roles = roles
             learned = set(roles.learned)
-            forward = [n for n, kind in roles.families.items() if n in learned or kind in RELUS]
+            forward = [n for n, kind in roles.last_ops.items() if n in learned or kind in RELUS]
             weights = [tensor.name for tensor in roles.parameters]
             gradients = [name + GRAD for name in (*weights, *roles.learned)]
             names = (*forward, *roles.losses, *weights, *gradients)

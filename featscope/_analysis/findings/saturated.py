@@ -6,7 +6,7 @@ from math import atanh, log
 
 from ..._model import Finding, StepFacts, Summary
 from ..._summary import histogram_edges
-from ..lineage import descendants, maker
+from ..lineage import activation_input, descendants, maker
 from ..wording import number
 from .context import Context, scale
 
@@ -39,9 +39,9 @@ class Saturated:
         for name, kind in context.roles.squashed:
             if name in self._settled:
                 continue
-            made = maker(context.graph, context.graph[name])
+            source = activation_input(maker(context.graph, context.graph[name]))
             after = facts.snapshots.get(name)
-            before = facts.snapshots.get(made.inputs[0]) if made.inputs else None
+            before = facts.snapshots.get(source) if source else None
             if after:
                 share, size = _pinned_share(after.summary, *_LIMITS[kind]), after.summary.size
             elif before:  # a functional op in dygraph, which is not recorded by default
@@ -59,7 +59,7 @@ class Saturated:
             self._settled.add(name)
             typical = scale(before.summary) if before else None
             if self._is_harmful(facts, name, kind, typical):
-                shown = name if after else made.inputs[0]
+                shown = source if source and not after else name
                 lines = self._lines(name, kind, share, typical)
                 found.append(context.report(RULE, shown, first, *lines))
                 context.mark(RULE, name)

@@ -79,7 +79,7 @@ _RESULTS = {
 _SAME_NAME = (
     "kernel_size kernel_sizes strides paddings dilations groups ceil_mode data_format "
     "output_padding output_size epsilon momentum axis padding_idx ignore_index soft_label "
-    "start_axis stop_axis p negative_slope size time_major"
+    "start_axis stop_axis p negative_slope size time_major act"
 )
 _SETTINGS = {
     **{name: name for name in _SAME_NAME.split()},
