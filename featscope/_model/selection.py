@@ -12,6 +12,7 @@ from .graph import GRAD, Graph, Tensor
 from .ops import op_family
 
 _OP = "op:"
+_PARAMETERS = "op:parameter"
 _CALL_OR_ITEM = re.compile(r"(#\d+)?(\[.*\])?$")
 
 
@@ -105,6 +106,7 @@ class Selection:
         return any(
             pattern.startswith(_OP) or re.search(rf"_\d+(:\d+)?({GRAD})?$", pattern)
             for pattern in self.patterns
+            if pattern != _PARAMETERS
         )
 
     @property
@@ -151,6 +153,8 @@ class Selection:
 
     def _reaches(self, pattern: str, tensor: Tensor, prefix: str) -> bool:
         """Wide patterns stay with the forward pass: "conv*" brings in no weight or gradient."""
+        if pattern == _PARAMETERS:
+            return tensor.kind == "parameter"
         if tensor.is_default or (tensor.kind == "parameter" and self.params):
             return _names(pattern, tensor, prefix)
         if pattern.startswith(_OP):

@@ -72,6 +72,26 @@ def test_a_batch_norm_with_its_activation_built_in(tmp_path, act, select):
         assert first.a == ("1.batch_norm_0" if select else "1")
 
 
+def test_the_advice_for_a_suspect_parameter_finds_each_one(tmp_path):
+    from paddle import ParamAttr, nn
+
+    # Paddle then gives the statistics the names that it would have given to these two.
+    renamed = nn.BatchNorm2D(4, weight_attr=ParamAttr("gamma"), bias_attr=ParamAttr("beta"))
+    parts = nn.Conv2D(3, 4, 3, 4), renamed, nn.BatchNorm(4, act="tanh"), nn.GroupNorm(2, 4)
+    model, images = subjects.seeded(nn.Sequential(*parts)), subjects.IMAGES
+    prefix, advised = subjects.export(model, images, tmp_path / "m"), ["*", "op:parameter"]
+    exported = featscope.fetch(prefix, images, advised)
+
+    def compared(select):
+        return featscope.compare(featscope.fetch(model, images, select), exported)
+
+    assert compared(advised).first is None
+    for name, parameter in model.named_parameters():
+        with subjects.changed(parameter, lambda values: values * 1.5):
+            assert 'select ["*", "op:parameter"] on both sides' in words(compared(None))
+            assert compared(advised).first.a == name
+
+
 def test_a_missing_last_block_leaves_the_others_paired_by_name():
     comparison = featscope.compare(*(featscope.fetch(stack(depth), ROWS) for depth in (3, 2)))
     assert comparison.first.a == "output"

@@ -50,6 +50,13 @@ def test_select_by_op(net):
     assert net.names["relu"] not in rec.names
 
 
+def test_select_every_parameter(net):
+    with featscope.watch(net.target, "op:parameter") as rec:
+        net.train(*batch(0))
+    assert {net.names["conv_weight"], net.names["fc_weight"]} <= set(rec.names)
+    assert not {net.names[role] for role in FORWARD} & set(rec.names)
+
+
 def test_select_by_object_and_look_up_by_it(net):
     with featscope.watch(net.target, [net.objects["conv"], net.objects["relu"]]) as rec:
         net.train(*batch(0))

@@ -83,7 +83,10 @@ def _suspects(outcome: Outcome, match: Match) -> Iterator[str]:
             )
     if weights:
         names = listed(next(iter(each.aliases), each.name) for each in weights)
-        yield f"Check its parameters: {names}. They are compared when both sides record them."
+        yield (
+            f'Check its parameters: {names}. To compare them, select ["*", "op:parameter"] on '
+            "both sides."
+        )
 
 
 def _could_be_at_fault(step: Tensor, named: Tensor) -> bool:

@@ -6,13 +6,14 @@ import re
 from typing import Iterator, Mapping, Sequence
 
 from ..._model import GRAD, Tensor
+from ..spelling import built_in_activation, is_layer
 from .aligning import align, sizes_agree
 from .nodes import Node, is_serial, nodes_of
 from .side import Side, last_tensors
 
 _WRAPPERS = re.compile(r"^((module|_layers|_orig_mod)\.)+")
 _RESULT = re.compile(r"@?(output|loss)(\[.*\])?")
-_ROLES = {"mean": r"mean$|\.w_1$", "variance": r"var(iance)?$|\.w_2$"}
+_BIAS = re.compile(r"(bias|offset|\.b_\d+)[^.]*$")
 
 
 def match(a: Side, b: Side, by_hand: Mapping[str, str]) -> list[tuple[str, str]]:
@@ -143,21 +144,35 @@ def _spread(own: list[str], theirs: list[str]) -> list[tuple[str, str]]:
 
 
 def _parameters(x: Node, y: Node) -> Iterator[tuple[Tensor, Tensor]]:
-    """Engines list an op's parameters in different orders, so they pair by role."""
+    """By their places in the op, since a user may give a parameter any name."""
+    x, y = _counterpart(y, x), _counterpart(x, y)
     if x.op != y.op:
         return
-    theirs = list(y.parameters)
-    for own in x.parameters:
-        other = next((each for each in theirs if _role(each, y) == _role(own, x)), None)
-        if other:
-            theirs.remove(other)
-            yield own, other
+    if x.op == "batch_norm":
+        own, theirs = _statistics_first(x), _statistics_first(y)
+        yield from zip(own if len(own) == len(theirs) else own[:2], theirs)
+    elif x.op != "rnn" and len(x.parameters) == len(y.parameters):
+        yield from zip(x.parameters, y.parameters)
+    else:  # One has no bias, or lists all its weights before its biases.
+        for biases in (False, True):
+            own, theirs = ([p for p in n.parameters if _is_bias(p) == biases] for n in (x, y))
+            yield from zip(own, theirs)
 
 
-def _role(parameter: Tensor, node: Node) -> str:
-    name = next(iter(parameter.aliases), parameter.name)
-    if node.op == "batch_norm":
-        for role, pattern in _ROLES.items():
-            if re.search(pattern, name):
-                return role
-    return "bias" if re.search(r"(bias|offset)[^.]*$|\.b_\d+$", name) else "weight"
+def _counterpart(node: Node, paired: Node) -> Node:
+    """A batch norm that ends in an activation is paired with the op after the other side's."""
+    has_activation = node.op == "batch_norm" and built_in_activation(node.tensors[0].attrs)
+    is_later = has_activation and paired.op != node.op and paired.sources
+    return paired.sources[0] if is_later else paired
+
+
+def _statistics_first(norm: Node) -> list[Tensor]:
+    """As Paddle 3's op takes them. A layer and a Fluid op have the mean and the variance last."""
+    made, parameters = norm.tensors[0], norm.parameters
+    if is_layer(made.op) or "data_layout" in made.attrs:
+        return [*parameters[-2:], *parameters[:-2]]
+    return parameters
+
+
+def _is_bias(parameter: Tensor) -> bool:
+    return bool(_BIAS.search(next(iter(parameter.aliases), parameter.name)))
