@@ -50,3 +50,7 @@ def test_each_rank_writes_its_own_file(tmp_path):
         assert rec["input[input]"].last.mean == rank + 1
         # The mean over the ranks, which is what the optimizer used.
         np.testing.assert_array_equal(rec["fc.weight@GRAD"].last.values, [[1.5], [1.5]])
+    ranks = (featscope.load(tmp_path / "run.featscope", rank=rank) for rank in (0, 1))
+    comparison = featscope.compare(*ranks)
+    assert comparison.inputs_differ
+    assert "The recorded parameters agree" in " ".join(repr(comparison).split())

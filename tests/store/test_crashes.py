@@ -145,3 +145,16 @@ def test_a_crash_inside_paddle_leaves_the_running_step(
     assert featscope.load(tmp_path / "run.featscope").steps == [0, 3, 6]
     assert main(["show", str(tmp_path / "run.featscope")]) == 0
     assert f"step 7 of {stream} is running, or was" in capsys.readouterr().out
+
+
+def test_a_death_between_steps_is_shown_as_a_run_cut_short(python, tmp_path, capsys):
+    script = """
+        import os, time
+        from store.runs import run_steps
+        run = run_steps(3, path="run.featscope")
+        time.sleep(1)
+        os._exit(0)
+    """
+    python(script, env=ENV)
+    assert main(["show", str(tmp_path / "run.featscope")]) == 0
+    assert "it is still going, or was cut short" in capsys.readouterr().out
