@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from .._analysis import Monitor, explain
 from .._engines.protocol import Namer
-from .._model import Crash, Graph, StepFacts, Summary, Tapped
+from .._model import Crash, Graph, StepFacts, Summary, Tapped, Tensor
 from .budget import shrink, step_bytes
 from .snapshots import KEPT_PASSES, join, take
 
@@ -54,6 +54,10 @@ class Stream:
     def skip(self, name: str, reason: str) -> None:
         if name not in self._recorded:
             self._skipped[name] = reason
+
+    def skipped_outside_graph(self) -> Graph:
+        names = (name for name in self._skipped if name not in self.graph)
+        return Graph(Tensor(name, "activation", "", path=name) for name in names)
 
     def begin(self) -> Step:
         self.watch.store.begin_step(self.name, self.steps_begun)

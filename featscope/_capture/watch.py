@@ -231,6 +231,8 @@ class Watch:
 
     def _unmatched(self, later_streams: bool = False) -> str | None:
         graphs = [(stream.prefix, stream.graph) for stream in self._streams]
+        # A selector that names one of these is right, and `rec.skipped` has the answer to it.
+        graphs += [(stream.prefix, stream.skipped_outside_graph()) for stream in self._streams]
         problem = self.selection.unmatched(graphs, later_streams=later_streams)
         return problem or self._stray_object([stream.namer for stream in self._streams])
 
@@ -238,8 +240,8 @@ class Watch:
         for item in self.selection.objects:
             if not any(namer(item) for namer in namers):
                 return (
-                    f"The selected {type(item).__name__} belongs to another program or model. "
-                    "Select one from the program or model that runs, or use a name: "
+                    f"The selected {type(item).__name__} belongs to another program or model, or "
+                    "did not run. Select one that runs, or use a name: "
                     "featscope.shapes(model) lists them all."
                 )
         return None

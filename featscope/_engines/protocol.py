@@ -39,6 +39,8 @@ class Stream(Protocol):
 
     #: The engine adds to it, each tensor before its first `Step.add`.
     graph: Graph
+    #: What its names start with in a recording, such as "eval/". The first stream has none.
+    prefix: str
 
     def wants(self, name: str) -> bool:
         """Whether this tensor of the graph is selected. Cached, so cheap to ask at every step."""

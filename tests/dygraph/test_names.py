@@ -141,6 +141,26 @@ def resnet(paddle):
     return paddle.vision.models.resnet18(num_classes=2), paddle.randn([1, 3, 32, 32])
 
 
+def test_a_layer_that_is_run_through_its_forward_is_listed(paddle, nn):
+    class Derived(nn.Linear):
+        def forward(self, x):
+            return super().forward(x)
+
+    def forward(self, x):
+        return self.head(self.act.forward(self.block.forward(x)))
+
+    model = layer(forward, block=mlp(), act=nn.ReLU(), head=Derived(3, 2), unused=nn.ReLU())
+    rec = featscope.fetch(model, paddle.ones([2, 4]))
+    assert list(rec.skipped) == ["block", "act"]
+    assert {"block.fc2", "head"} <= set(rec.names)
+    with pytest.raises(featscope.FeatscopeError, match=r"Write layer\(x\)"):
+        rec["act"]
+    for select in ["head", "act"], [model.head, model.act]:
+        assert list(featscope.fetch(model, paddle.ones([2, 4]), select).skipped) == ["act"]
+    with pytest.raises(featscope.FeatscopeError, match="did not run"):
+        featscope.fetch(model, paddle.ones([2, 4]), [model.head, model.unused])
+
+
 def test_resnet_has_twenty_convolutions_and_a_true_graph(resnet):
     net, x = resnet
     net.eval()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Callable
 
 import paddle
 
@@ -26,9 +26,13 @@ class Known:
 
 
 class Declaring:
-    """One step's additions. `live` is whether events arrive as they happen, on their own stack."""
+    """One step's additions.
 
-    def __init__(self, known: Known, live: bool) -> None:
+    `live` is whether events arrive as they happen, on their own stack. If so, `on_new` is called
+    on that stack for each tensor that is new.
+    """
+
+    def __init__(self, known: Known, live: bool, on_new: Callable[[], None]) -> None:
         self.graph = known.graph
         self.described = known.described
         #: The next new tensor goes after this one.
@@ -37,6 +41,7 @@ class Declaring:
         self.batch: int | None = None
         self._aliases = known.aliases
         self._live = live
+        self._on_new = on_new
 
     def add(self, tensor: Tensor) -> None:
         self.graph.add(tensor, self.last)
@@ -93,6 +98,7 @@ class Declaring:
     ) -> None:
         if self._live:
             self.described.add((tensor.name, tensor.inputs))
+            self._on_new()
         source, code = source_of(site or (users_site() if self._live else None))
         inputs = (*tensor.inputs, *(name for name in parameters if name not in tensor.inputs))
         earlier = self.graph.get(tensor.name)

@@ -66,4 +66,6 @@ def names_in(graph: Graph, tree: Tree, item: Any) -> Sequence[str]:
     own = (tensor for tensor in inside if tensor.path == path or path in tensor.aliases)
     output = next(own, None)
     names = [tensor.name for tensor in inside if tensor is not output]
-    return [*names, output.name] if output else names
+    if output:
+        return [*names, output.name]
+    return [*names, path] if path in tree.bypassed else names

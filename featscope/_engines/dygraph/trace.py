@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Callable, TypeVar, cast
 
 from ..._model import Kind, Tapped
 from . import births, crashes
+from .bypassing import list_bypassed
 from .declaring import Declaring
 from .events import Op, Scope, muted, users_site
 from .gradients import Gradients
@@ -63,7 +64,7 @@ class Trace:
         self.recorded = self.step.recorded
         self.lock = threading.RLock()
         self.closed = False
-        self.declaring = Declaring(lane.known, live=self.recorded)
+        self.declaring = Declaring(lane.known, self.recorded, lambda: list_bypassed(self))
         self.naming = Naming(self.declaring, model.tree, self._offer)
         self.gradients = Gradients(self)
         self.follows_gradients = self.recorded and self.recorder.selection.needs_grads

@@ -53,6 +53,8 @@ def parameters_of(root: Any) -> list[Any]:
 class Tree:
     def __init__(self, root: Any) -> None:
         self.root = weakref.ref(root)
+        #: The paths of the layers that have run as `layer.forward(x)`, and so have no tensor.
+        self.bypassed: set[str] = set()
         self._adopted: list[Place] = []
         self.refresh()
 
