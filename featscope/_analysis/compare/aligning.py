@@ -53,7 +53,9 @@ def align(a: Sequence[Node], b: Sequence[Node], given: dict[Node, Node]) -> dict
         return pairs
 
     # Parallel branches may run in any order, so the order in which they are used is tried too.
-    return max(paired(a, b), paired(_as_used(a), _as_used(b)), key=_edges_kept)
+    as_run, as_used = (list(a), list(b)), (_as_used(a), _as_used(b))
+    orders = [as_run] if as_used == as_run else [as_run, as_used]
+    return max((paired(*order) for order in orders), key=_edges_kept)
 
 
 def _as_used(nodes: Sequence[Node]) -> list[Node]:

@@ -1,7 +1,7 @@
 """The cause of a failure, from the evidence that an engine gathered."""
 
 from .checking import check_call, check_shapes, find_cause, scene_in_graph
-from .error_text import paddle_summary
+from .error_text import missing_from_scope, paddle_summary
 from .explaining import explain
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "check_shapes",
     "explain",
     "find_cause",
+    "missing_from_scope",
     "paddle_summary",
     "scene_in_graph",
 ]

@@ -11,6 +11,7 @@ _ERROR = re.compile(r"^[ \t]*(?:\w+: )?(?:\w*Error: |\([A-Z][A-Za-z]+\) )(?=\S)"
 _PREFIX = re.compile(r"^(?:\w*(?:Error|NotMet): |\([A-Z][A-Za-z]+\) )+")
 _TAIL = re.compile(r"\[Hint: |\[operator < |\(at \S+:\d+\)|at \(\S+:\d+\)|\n\s*\n")
 _OPERATOR = re.compile(r"\[operator < (?:pd_op\.)?([\w.]+) > error\]")
+_NOT_IN_SCOPE = re.compile(r"Cannot find (\S+) in scope")
 
 
 def paddle_summary(error: str) -> str:
@@ -29,3 +30,8 @@ def paddle_operator(error: str) -> str | None:
     """The innermost op that the text names, if it names a real one."""
     found = _OPERATOR.search(error)
     return found.group(1) if found and "." not in found.group(1) else None
+
+
+def missing_from_scope(error: str) -> list[str]:
+    """The variables that PIR says it has no value for."""
+    return _NOT_IN_SCOPE.findall(error)

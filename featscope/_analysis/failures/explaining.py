@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Sequence
@@ -13,7 +12,7 @@ from ..spelling import family, forward_op, is_layer
 from ..wording import arrows, given, inside, listed, made_at
 from .checking import find_cause, scene_in_graph, scene_of
 from .devices import failing_share
-from .error_text import paddle_operator, paddle_summary
+from .error_text import missing_from_scope, paddle_operator, paddle_summary
 from .feeds import check_arguments, check_batch
 from .ids import check_ids
 from .scene import Argument, Cause, Scene
@@ -21,7 +20,6 @@ from .tracing import SHOWN_VALUES, show_values
 
 _CHAIN_SHOWN = 6
 _CHAIN_KEPT = 32
-_NOT_IN_SCOPE = re.compile(r"Cannot find (\S+) in scope")
 _CONTAINERS = frozenset({"while", "if", "conditional_block", "recurrent", "run_program"})
 
 
@@ -114,7 +112,7 @@ def _causes(crash: Crash, call: OpCall, scene: Scene) -> list[Cause]:
 
 def _not_started(crash: Crash, scene: Scene) -> Cause | None:
     """A parameter that PIR says is not in the scope, or that a Fluid op was given nothing for."""
-    absent = _NOT_IN_SCOPE.findall(crash.error)
+    absent = missing_from_scope(crash.error)
     made = crash.graph.get(scene.output or "")
     if made and made.kind == "activation" and not is_layer(made.op) and scene.arguments:
         had = {argument.name for argument in scene.arguments}

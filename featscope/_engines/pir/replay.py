@@ -9,7 +9,7 @@ from typing import Any, Iterator, Mapping
 import numpy as np
 from paddle.base import core
 
-from ..._analysis import check_call, paddle_summary
+from ..._analysis import check_call, missing_from_scope, paddle_summary
 from ..._model import Crash, Graph, OpCall, Operand, Tapped
 from ..static.replaying import MAX_SECONDS, operand_of
 from ..static.runtime import RandomState, random_state_kept, stored
@@ -20,7 +20,6 @@ from .listing import Block, Key, Node
 from .tensors import declared, tapped_of
 
 _ADDRESS = re.compile(r"0x\w+")
-_NO_STATE = re.compile(r"Cannot find \S+ in scope")
 _OUTSIDE = ("save_combine", "load_combine", "py_func", "py_func_")
 
 
@@ -78,7 +77,7 @@ class _Machine:
         error: Exception,
     ) -> None:
         self._error = error
-        self._lacks_state = bool(_NO_STATE.search(str(error)))
+        self._lacks_state = bool(missing_from_scope(str(error)))
         self._description = description
         self._listing = description.listing
         self._graph = graph
