@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from compare.subjects import words
 
 import featscope
 
@@ -53,4 +54,4 @@ def test_each_rank_writes_its_own_file(tmp_path):
     ranks = (featscope.load(tmp_path / "run.featscope", rank=rank) for rank in (0, 1))
     comparison = featscope.compare(*ranks)
     assert comparison.inputs_differ
-    assert "The recorded parameters agree" in " ".join(repr(comparison).split())
+    assert "The recorded parameters agree" in words(comparison)

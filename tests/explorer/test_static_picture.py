@@ -20,6 +20,7 @@ from featscope._tiles import NAN, palette
 def has_colour(recording, code):
     text = static_picture(reader_of(recording))["image/png"]
     picture = np.array(Image.open(io.BytesIO(base64.b64decode(text))).convert("RGB"))
+    assert picture.shape[1] == 960
     return (picture == palette(True)[code]).all(axis=-1).sum() > 50
 
 

@@ -216,7 +216,7 @@ def test_a_variable_stands_for_itself_in_a_clone_and_not_in_a_stranger(kit):
         featscope.watch(stranger, out)
 
 
-def test_saving_and_loading_are_no_steps_and_a_loaded_model_is_watched(kit, tmp_path, monkeypatch):
+def test_saving_and_loading_are_no_steps_and_a_loaded_model_is_watched(kit, tmp_path):
     with featscope.watch() as rec:
         out, _ = regression(kit)
         path = str(tmp_path / "model")
@@ -329,7 +329,6 @@ def test_training_from_a_dataset_says_that_it_is_not_recorded(kit, tmp_path, mon
     else:
         dataset = kit.paddle.distributed.QueueDataset()
         dataset.init(use_var=[x])
-    monkeypatch.chdir(tmp_path)  # Paddle leaves a description of its trainer here.
     (tmp_path / "rows").write_text("3 1 2 3\n")
     dataset.set_filelist([str(tmp_path / "rows")])
     with pytest.warns(UserWarning, match="train_from_dataset"), featscope.watch():
