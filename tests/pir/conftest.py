@@ -1,3 +1,4 @@
+import gc
 import warnings
 
 import pytest
@@ -18,6 +19,10 @@ def paddle():
         with programs, scope, paddle.utils.unique_name.guard(), warnings.catch_warnings():
             warnings.simplefilter("error", FeatscopeWarning)
             yield paddle
+            # Paddle's backward pass leaves pointers into a loop as garbage. They have to go
+            # before the program does, or a later test crashes: see test_pointers.py.
+            if "pd_op.while" in str(paddle.static.default_main_program()):
+                gc.collect()
     finally:
         paddle.disable_static()
 

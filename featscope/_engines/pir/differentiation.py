@@ -9,6 +9,7 @@ import paddle
 from paddle.autograd import ir_backward
 
 from ..static.objective import Objective
+from .arguments import arguments_of, loop_arguments_copied
 from .building import editing
 from .listing import ops_of
 from .tensors import is_float
@@ -23,7 +24,8 @@ def differentiate(program: Any, target: Any, objective: Objective) -> None:
         if objective.index is not None:
             target = paddle.slice(target, **objective.column).sum()
         try:
-            ir_backward.calc_gradient_helper([target], leaves, None, ir_backward.ValueSet())
+            with loop_arguments_copied():
+                ir_backward.calc_gradient_helper([target], leaves, None, ir_backward.ValueSet())
         except (NotImplementedError, RuntimeError, TypeError, ValueError) as error:
             raise objective.paddles_refusal(error) from error
 
@@ -51,7 +53,7 @@ def _thaw(program: Any) -> list[Any]:
                 leaves += [value for value in values if not value.stop_gradient]
                 continue
         elif op.name() == "pd_op.while":
-            arguments = zip(op.as_while_op().body().args(), sources[1:], values)
+            arguments = zip(arguments_of(op.as_while_op().body()), sources[1:], values)
             # A loaded program stores no flag for a loop's arguments.
             values = [
                 value

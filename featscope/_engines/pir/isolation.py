@@ -88,23 +88,31 @@ class _IsolatedRun:
             self._taps = Taps(isolated.description, self._clone, mapping, taps, self._place)
 
     def execute(self) -> None:
-        isolated, place = self._isolated, self._place
-        feed = {}
         with editing(self._clone), private_scope() as scope:
-            for node in isolated.description.listing.nodes:
-                name = node.variable or ""
-                if node.is_input:
-                    feed[name] = copy_of(isolated.feed[name], place)
-                elif name:
-                    own, source = scope.var(name).get_tensor(), stored(isolated.scope, name)
-                    if source is not None:
-                        lend(source, own, copy=True)
-            with random_state_kept(place), in_order():
-                launcher = Launcher(self._clone, place, scope)
-                self._taps.bind(scope)
-                self._taps.reset()
-                launcher.run(feed)
-                self._tapped = list(self._taps.read(self.skipped))
+            feed = self._fill(scope)
+            with random_state_kept(self._place), in_order():
+                launcher = Launcher(self._clone, self._place, scope)
+                try:
+                    self._taps.bind(scope)
+                    self._taps.reset()
+                    launcher.run(feed)
+                    self._tapped = list(self._taps.read(self.skipped))
+                finally:
+                    self._taps.release()  # They point into the scope, so must not outlive it.
+
+    def _fill(self, scope: Any) -> dict[str, Any]:
+        """Copy the user's variables into the scope, and return a copy of the feed."""
+        isolated = self._isolated
+        feed = {}
+        for node in isolated.description.listing.nodes:
+            name = node.variable or ""
+            if node.is_input:
+                feed[name] = copy_of(isolated.feed[name], self._place)
+            elif name:
+                own, source = scope.var(name).get_tensor(), stored(isolated.scope, name)
+                if source is not None:
+                    lend(source, own, copy=True)
+        return feed
 
     def tapped(self) -> Iterable[tuple[str, Tapped]]:
         return self._tapped

@@ -10,6 +10,7 @@ from typing import Any, Iterator
 from paddle.base import core
 
 from ..sources import Frame, locate, parse_stack
+from .arguments import arguments_of
 from .tensors import dtype_name
 
 #: A Value's identity. It is the address of the Value, so taking it never touches the program.
@@ -150,9 +151,10 @@ class Listing:
                 self._overwritten.update(zip(new, map(self.storage, old)))
 
     def _read(self, source: Any, owner: Node | None) -> Block:
-        block = Block(owner, [value.hash() for value in source.args()])
+        arguments = arguments_of(source)
+        block = Block(owner, [value.hash() for value in arguments])
         if owner is not None:
-            self._define(owner, source.args())
+            self._define(owner, arguments)
         for op in source.ops:
             node = Node(op, len(self.nodes), block)
             self.nodes.append(node)

@@ -11,6 +11,7 @@ from paddle import pir
 from ..._model import Graph
 from ..protocol import Grads
 from ..static.model import Call, Isolated, Run
+from .arguments import arguments_of
 from .building import editing
 from .description import Description
 from .inference import infer_shapes
@@ -46,7 +47,7 @@ class PirModel:
         parameters = {}
         born = {}
         for op, node in zip(ops_of(program.global_block()), nodes):
-            values = [*op.results(), *(arg for block in op.blocks() for arg in block.args())]
+            values = [*op.results(), *(arg for block in op.blocks() for arg in arguments_of(block))]
             keys = [*node.results, *(arg for block in node.blocks for arg in block.args)]
             self._keys.update((v.hash(), key) for v, key in zip(values, keys) if key is not None)
             if node.is_input:
@@ -129,7 +130,7 @@ class PirModel:
 def _private_clone(program: Any, mapping: Any) -> Any:
     clone = program.clone(mapping)
     for op in ops_of(clone.global_block()):
-        for argument in (argument for block in op.blocks() for argument in block.args()):
+        for argument in (each for block in op.blocks() for each in arguments_of(block)):
             # A loaded program stores none, and building an op on such a value kills the process.
             argument.stop_gradient = argument.stop_gradient
     return clone
