@@ -1,5 +1,6 @@
 """Markers, and the fixtures that every folder of tests shares."""
 
+import faulthandler
 import os
 import subprocess
 import sys
@@ -23,6 +24,21 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+STDERR = pytest.StashKey()
+
+
+def pytest_configure(config):
+    config.stash[STDERR] = os.dup(sys.stderr.fileno())
+
+
+def pytest_runtest_setup(item):
+    """Paddle takes over fatal signals and reports to the captured stderr, which a crash loses."""
+    if item.get_closest_marker("paddle"):
+        import paddle  # noqa: F401
+
+        faulthandler.disable()
+        faulthandler.enable(item.config.stash[STDERR])
 
 
 def paddle_major():
