@@ -32,20 +32,18 @@ def compile_entry(function: Any, dtype: str) -> Any:
         return numba.njit(signature, nogil=True)(function)
 
 
-@intrinsic
-def swap_form(_: Any, number: Any) -> Any:
-    """A float as an integer that sorts the same way, or back. A float min does not vectorise."""
-    width = number.bitwidth
-    to_integer = isinstance(number, numba.types.Float)
-    other = getattr(numba.types, f"{'int' if to_integer else 'float'}{width}")
+def _extreme(name: str) -> Any:
+    """For floats that are not NaN. numba's `min` and `max` look for one, and do not vectorise."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        bits = builder.bitcast(arguments[0], ir.IntType(width))
-        sign = builder.ashr(bits, bits.type(width - 1))
-        bits = builder.xor(bits, builder.lshr(sign, bits.type(1)))
-        return builder.bitcast(bits, context.get_value_type(other))
+        kind = arguments[0].type
+        function = builder.module.declare_intrinsic(name, [kind], ir.FunctionType(kind, [kind] * 2))
+        return builder.call(function, arguments, fastmath=("nnan", "nsz"))
 
-    return other(number), emit
+    return intrinsic(lambda _, first, second: (first(first, first), emit))
+
+
+lesser, greater = _extreme("llvm.minnum"), _extreme("llvm.maxnum")
 
 
 @intrinsic

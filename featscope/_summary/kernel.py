@@ -13,7 +13,7 @@ import numpy as np
 
 from featscope._core import BINS
 
-from .compiling import inlined, inner, prefetch, swap_form
+from .compiling import greater, inlined, inner, lesser, prefetch
 from .grid import lay_grid
 from .outliers import crowded_pair
 from .tally import (
@@ -67,31 +67,29 @@ def _prefetch_stretch(numbers: np.ndarray, start: int) -> None:
 
 @inner()
 def _extremes(block: np.ndarray) -> tuple[float, float, np.int32]:
-    """The least and the greatest value, and how many are zero.
+    """The least and the greatest value, unless one is NaN, and how many are zero.
 
     In one loop with the sums of float64, it would take half as many values at a time.
     """
-    low = high = swap_form(block[0])
+    low = high = block[0]
     zeros = np.int32(0)
     for index in range(block.size):
-        key = swap_form(block[index])
-        low = min(low, key)
-        high = max(high, key)
+        low = lesser(low, block[index])
+        high = greater(high, block[index])
         zeros = np.int32(zeros + np.int32(block[index] == 0))
-    return swap_form(low), swap_form(high), zeros
+    return low, high, zeros
 
 
 @inner("reassoc", "contract")
-def _sums(block: np.ndarray) -> tuple[float, float, float]:
+def _sums(block: np.ndarray) -> tuple[float, float]:
     """Deviations are from one of the block's own values, so a large mean cancels nothing."""
     pivot = np.float64(block[0])
-    total = drift = squares = 0.0
+    drift = squares = 0.0
     for index in range(block.size):
         deviation = np.float64(block[index]) - pivot
-        total += np.float64(block[index])
         drift += deviation
         squares += deviation * deviation
-    return total, drift, squares
+    return drift, squares
 
 
 @inner()
@@ -105,6 +103,7 @@ def _add_moments(block: np.ndarray, drift: float, squares: float, tally: np.ndar
     share = size / (before + size)
     tally[OFFSET] += gap * share
     tally[SQUARES] += squares - drift * drift / size + gap * gap * before * share
+    tally[TOTAL] += pivot * size + drift
     tally[FINITE] += size
 
 
@@ -140,9 +139,10 @@ def _scan(numbers: np.ndarray, tally: np.ndarray) -> None:
     for start in range(0, numbers.size, _STRETCH):
         block = numbers[start : start + _STRETCH]
         _prefetch_stretch(numbers, start + _BLOCK)
-        total, drift, squares = _sums(block)
+        drift, squares = _sums(block)
         low, high, zeros = _extremes(block)
-        if not (low > -math.inf and high < math.inf):
+        # A NaN shows only in the sum.
+        if not (abs(drift) < math.inf and low > -math.inf and high < math.inf):
             size, nans, minus_infs = _keep_finite(block, spare)
             tally[NANS] += nans
             tally[INFS] += block.size - size - nans
@@ -150,14 +150,13 @@ def _scan(numbers: np.ndarray, tally: np.ndarray) -> None:
             if not size:
                 continue
             block = spare[:size]
-            total, drift, squares = _sums(block)
+            drift, squares = _sums(block)
             low, high, zeros = _extremes(block)
         if low < tally[LOW] or not tally[FINITE]:
             tally[LOW] = low
         if high > tally[HIGH] or not tally[FINITE]:
             tally[HIGH] = high
         tally[ZEROS] += zeros
-        tally[TOTAL] += total
         _add_moments(block, drift, squares, tally)
     _conclude(tally)
 
@@ -166,14 +165,13 @@ def _scan(numbers: np.ndarray, tally: np.ndarray) -> None:
 def _narrow(numbers: np.ndarray, tally: np.ndarray) -> None:
     """The least and greatest of the values between FROM and UNTIL."""
     start, stop = tally[FROM], tally[UNTIL]
-    low, high = swap_form(tally[LOW]), swap_form(tally[HIGH])
-    above_all, below_all = swap_form(math.inf), swap_form(-math.inf)
+    low, high = tally[LOW], tally[HIGH]
     for index in range(numbers.size):
         number = np.float64(numbers[index])
         inside = (start <= number) & (number < stop)
-        low = min(low, swap_form(number) if inside else above_all)
-        high = max(high, swap_form(number) if inside else below_all)
-    tally[LOW], tally[HIGH] = swap_form(low), swap_form(high)
+        low = lesser(low, number if inside else math.inf)
+        high = greater(high, number if inside else -math.inf)
+    tally[LOW], tally[HIGH] = low, high
 
 
 @inner("contract")
