@@ -19,6 +19,7 @@ ROWS = {
     "large-dygraph": ("Large tensors, dygraph", "watching", "large_tensors", "dygraph"),
     "reused-dygraph": ("The same in reused memory", "watching", "reused_memory", "dygraph"),
     "middling-dygraph": ("13 and 17 MB tensors, dygraph", "watching", "middling_tensors"),
+    "middling-apart": ("The same, each in its own process", "watching", "middling_tensors_apart"),
     "large-static": ("Large tensors, static", "watching", "large_tensors", "static"),
     "reused-static": ("The same in reused memory", "watching", "reused_memory", "static"),
     "small-dygraph": ("200 small tensors, dygraph", "watching", "small_tensors", "dygraph"),

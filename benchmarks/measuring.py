@@ -45,6 +45,10 @@ def race(entrants: Mapping[str, Callable[[], object]], rounds: int) -> dict[str,
     return {name: statistics.median(taken) for name, taken in times.items()}
 
 
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
 def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+    with new_process() as process:
+        return process.submit(function, *arguments).result()

@@ -6,20 +6,23 @@ import ctypes
 import statistics
 import time
 from contextlib import nullcontext
-from functools import partial
-from typing import Any, Callable, ContextManager, NamedTuple
+from functools import lru_cache, partial
+from typing import Any, Callable, ContextManager, Iterator, NamedTuple
 from unittest import mock
 
 import featscope
 from featscope._capture.step import WatchedStep as Step
 
-from .measuring import Result, at_least, seconds
+from .measuring import Result, at_least, new_process, seconds
 from .models import MODES
 from .rivals import Logger, numpy_by_hand, visualdl
 
 _WARM_UP = 2
 #: One step in this many also writes tiles and roll-ups.
 _WITH_TILES = 128
+#: Of the images that give outputs of 13 and of 17 MB.
+_MIDDLING_SIDES = 56, 64
+_MIDDLING_STEPS, _MIDDLING_ROUNDS = 9, 7
 #: Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
@@ -106,15 +109,65 @@ def large_tensors(mode: str) -> list[Result]:
     return [_compare(added, "NumPy", 6), _compare(added, "VisualDL", 4)]
 
 
+@lru_cache(maxsize=1)
+def _middling_run(side: int) -> Any:
+    return MODES["dygraph"](_six_cheap_layers, (64, 3, side, side))
+
+
+def _middling_result(added: dict[str, _Added], side: int) -> Result:
+    result, megabytes = _compare(added, "NumPy", 6), 64 * 16 * side * side * 4 / 1e6
+    return result._replace(detail=f"{megabytes:.0f} MB: {result.detail}")
+
+
 def middling_tensors() -> list[Result]:
     """Outputs of 13 and of 17 MB in dygraph. glibc may reuse their pages, unless we hold them."""
-    results = []
-    for side in (56, 64):
-        run = MODES["dygraph"](_six_cheap_layers, (64, 3, side, side))
-        result = _compare(_added(run, {"NumPy": numpy_by_hand}, steps=9, rounds=7), "NumPy", 6)
-        megabytes = 64 * 16 * side * side * 4 / 1e6
-        results.append(result._replace(detail=f"{megabytes:.0f} MB: {result.detail}"))
-    return results
+    rivals = {"NumPy": numpy_by_hand}
+    return [
+        _middling_result(
+            _added(_middling_run(side), rivals, _MIDDLING_STEPS, _MIDDLING_ROUNDS), side
+        )
+        for side in _MIDDLING_SIDES
+    ]
+
+
+@lru_cache(maxsize=1)
+def _endless_turns(entrant: str, side: int) -> Iterator[float]:
+    """The process's clock after each step, so that what a thread does between steps counts too."""
+    run = _middling_run(side)
+    contexts = {"NumPy": partial(run.logged, numpy_by_hand), "featscope": featscope.watch}
+    while True:
+        with contexts.get(entrant, nullcontext)():
+            for _ in range(_WARM_UP + _MIDDLING_STEPS):
+                run.step()
+                yield time.process_time()
+
+
+def _next_step(entrant: str, side: int) -> float:
+    return next(_endless_turns(entrant, side))
+
+
+def _added_apart(entrant: str, side: int) -> _Added:
+    """It and an unwatched twin take a step each in turn, so they share a machine's slow moments."""
+    added = []
+    with new_process() as ours, new_process() as plain:
+        for _ in range(_MIDDLING_ROUNDS):
+            gaps = [
+                ours.submit(_next_step, entrant, side).result()
+                - plain.submit(_next_step, "plain", side).result()
+                for _ in range(_WARM_UP + _MIDDLING_STEPS)
+            ]
+            added += [
+                after - before for before, after in zip(gaps[_WARM_UP - 1 :], gaps[_WARM_UP:])
+            ]
+    return _Added(statistics.median(added), 0)
+
+
+def middling_tensors_apart() -> list[Result]:
+    """The same work, but no entrant inherits the heap that another one left."""
+    return [
+        _middling_result({name: _added_apart(name, side) for name in ("NumPy", "featscope")}, side)
+        for side in _MIDDLING_SIDES
+    ]
 
 
 def reused_memory(mode: str) -> list[Result]:
