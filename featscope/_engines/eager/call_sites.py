@@ -30,6 +30,16 @@ def current_stack() -> Stack:
     return tuple(frames)
 
 
+def is_current(stack: Stack, own_frames: int) -> bool:
+    """A quicker `stack == current_stack()`, given how many callers are this package's own."""
+    frame: FrameType | None = sys._getframe(own_frames + 1)
+    for code, offset in stack[::-1]:
+        if frame is None or frame.f_lasti != offset or frame.f_code is not code:
+            return False
+        frame = frame.f_back
+    return frame is None
+
+
 def users_call(stack: Stack) -> tuple[CodeType, int] | None:
     return next((frame for frame in reversed(stack) if is_users(frame[0].co_filename)), None)
 

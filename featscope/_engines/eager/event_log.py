@@ -96,13 +96,13 @@ def op_event(
 def log_op(
     framework: Framework, call: LayerCall, name: str, args: Any, kwargs: Any, result: Any
 ) -> None:
-    """The quick way for an op with one result on a skipped step."""
+    """The quick way for an op with one result on a skipped step. Only `run_op` calls it."""
     trace = call.trace
     if len(trace.log) < MAX_EVENTS:
         refs: list[Any] = []
         args, stamp = weakened(args, framework.tensor, refs), framework.stamp(result)
         named = (list(kwargs), weakened(kwargs.values(), framework.tensor, refs)) if kwargs else ()
-        trace.log.append((call, name, args, named, refs, weakref.ref(result), stamp, users_site()))
+        trace.log.append((call, name, args, named, refs, weakref.ref(result), stamp, users_site(3)))
         if stamp[3] and call.role == "outside" and trace.calls:
             trace.calls[-1].is_used = True
 

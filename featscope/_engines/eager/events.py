@@ -138,8 +138,9 @@ def is_ref(value: Any) -> bool:
     return isinstance(value, weakref.ref)
 
 
-def users_site() -> Site:
-    frame: FrameType | None = sys._getframe(2)
+def users_site(own_frames: int = 1) -> Site:
+    """`own_frames` counts callers that are known to be ours. Looking at a frame takes time."""
+    frame: FrameType | None = sys._getframe(own_frames + 1)
     while frame is not None:
         file = frame.f_code.co_filename
         if is_users(file):

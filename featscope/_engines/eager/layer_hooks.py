@@ -18,6 +18,8 @@ from .op_hooks import failed_op
 from .routine import Routine
 from .watcher import Watcher
 
+_NOT_LOGGED = None, None
+
 
 class LayerHooks(Listeners):
     def layer_hook(self, original: Function) -> Function:
@@ -102,14 +104,20 @@ class LayerHooks(Listeners):
         self, now: CallContext, original: Function, layer: Any, args: Any, kwargs: Any
     ) -> Any:
         """The quick way for a layer that is no leaf, inside the model on a skipped step."""
-        here, framework, trace = self.here, self.framework, now.scopes[0].trace
-        is_plain = self._runners.get(type(layer), original) is None and framework.is_eager()
-        if not is_plain or framework.unwrapped(layer) is not layer or len(trace.log) >= MAX_EVENTS:
-            return self._call_layer(now, original, layer, args, kwargs)
-        call = LayerCall(trace, now.only, "member", ref(layer))
+        here, framework, parent = self.here, self.framework, now.scopes[0]
+        trace = parent.trace
+        place = len(trace.log)
+        call, inside = trace.logged_layers.get(place, _NOT_LOGGED)
+        if call is None or call.parent is not parent or call.layer() is not layer:
+            is_plain = self._runners.get(type(layer), original) is None and framework.is_eager()
+            if not is_plain or framework.unwrapped(layer) is not layer or place >= MAX_EVENTS:
+                return self._call_layer(now, original, layer, args, kwargs)
+            call = LayerCall(trace, parent, "member", ref(layer))
+            inside = CallContext((call,), True, True, call)
+            trace.logged_layers[place] = call, inside
         trace.log.append(call)
         try:
-            here.now = CallContext((call,), True, True, call)
+            here.now = inside
             result = original(layer, *args, **kwargs)
             here.now = now
         except BaseException as error:
@@ -117,7 +125,7 @@ class LayerHooks(Listeners):
             here.run(MUTED, trace.perform, self._layer_raised, call, args, kwargs, error)
             raise
         if isinstance(result, framework.tensor):
-            trace.log.append((call, ref(result), framework.stamp(result)))
+            trace.log.append((call, ref(result), framework.quick_stamp(result)))
         else:
             trace.perform(trace.left, call, result)
         return result

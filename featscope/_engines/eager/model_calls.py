@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 import weakref
 from functools import partial
-from itertools import repeat
-from operator import length_hint
 from typing import Any, Literal, Sequence
 
 from .call_sites import Stack, comes_later_in_pass, is_assigned, is_in_loop, users_call
@@ -39,9 +36,8 @@ class ModelCall:
         #: Running statistics as they were before it, for the same case.
         self.statistics: dict[str, Any] = {}
         self._results: list[weakref.ref[Any]] = []
-        #: Each gradient that comes to one of its results takes an item.
-        self._arrivals = repeat(None, sys.maxsize)
-        self._left_before_pass = sys.maxsize
+        #: A gradient that comes to one of its results empties it.
+        self._unreached = [True]
 
     def follow(self, framework: Framework, result: Any) -> None:
         """Only the autograd graph holds the hook, so it lives as long as that does.
@@ -49,17 +45,17 @@ class ModelCall:
         It is no Python function, which would cost more in every pass. The gradient becomes the
         unused default of `next`, and the None that comes back leaves the gradient as it is.
         """
-        hook = partial(next, self._arrivals)
+        hook = partial(next, iter(self._unreached.clear, True))
         framework.add_hook(result, hook)
         self._results.append(weakref.ref(hook))
 
     @property
     def reached(self) -> bool:
         """Whether the running backward pass, or else the last one, came to its results."""
-        return length_hint(self._arrivals) < self._left_before_pass
+        return not self._unreached
 
     def forget_pass(self) -> None:
-        self._left_before_pass = length_hint(self._arrivals)
+        self._unreached[:] = [True]
 
     @property
     def has_gradient(self) -> bool:

@@ -15,7 +15,7 @@ from weakref import ref
 from featscope._engines.patching import thread
 
 from . import event_log
-from .call_sites import current_stack, users_call
+from .call_sites import current_stack, is_current, users_call
 from .context import CallContext
 from .event_log import LossEvent
 from .events import LayerCall, Seen
@@ -61,8 +61,8 @@ class Routine:
         is_training = layer.training and framework.gradients_enabled() and framework.is_eager()
         if not (is_due and is_training):
             return False
-        stack = current_stack()
-        if stack != self._stack and users_call(stack) != users_call(self._stack):
+        stack = self._stack if is_current(self._stack, 3) else current_stack()
+        if stack is not self._stack and users_call(stack) != users_call(self._stack):
             return False
         is_simple = len(args) == 1 and not kwargs and isinstance(args[0], framework.tensor)
         tensors = args if is_simple else tensors_in(framework.tensor, args, kwargs)

@@ -87,6 +87,8 @@ class Trace(StepRecording):
         #: Whether events are named as they come. If not, they go to `log`.
         self.live = self.recorded
         self.log: list[Any] = []
+        #: By place in the log, a layer's call and what is inside it, for use after `start_over`.
+        self.logged_layers: dict[int, Any] = {}
         self.calls: list[ModelCall] = []
         self.lookups = Lookups(self.framework)
         self.gradients = Gradients(naming, self.taps, self.recorder, self.perform, self.reached)
@@ -316,7 +318,7 @@ class Trace(StepRecording):
                 finish()
         finally:
             self.log, self._skipped_log, self.suspect, self._pass = [], [], None, None
-            self.step.evidence = None
+            self.step.evidence, self.logged_layers = None, {}
             self.gradients.unhook()
             if self.naming.by_ref or self.recorded:
                 self.taps.release()
@@ -361,6 +363,7 @@ class Trace(StepRecording):
         """Name the events that a skipped step has only logged."""
         events = self._skipped_log[:]
         del self._skipped_log[: len(events)]
+        self.logged_layers = {}
         self.replay(events)
 
     def _postpone(self, event: Any, tensors: Iterable[tuple[Any, Seen]]) -> None:

@@ -78,15 +78,14 @@ def small_array(tensor: Any, shape: Any) -> np.ndarray | None:
 
 
 def check_finite(tensor: Any) -> Any:
-    shape = tensor.shape
-    has_memory = min(shape, default=1) > 0 and tensor.is_dense() and tensor._is_initialized()
-    is_here = has_memory and is_on_host(tensor)
+    address = tensor.is_dense() and tensor.data_ptr()  # None if it has no memory.
+    is_here = address and (_HAS_ONLY_CPU or is_on_host(tensor))
     is_packed = is_here and tensor.element_size() == 4 and tensor.is_contiguous()
-    if is_packed and is_surely_finite(tensor.data_ptr(), prod(shape)):
+    if is_packed and is_surely_finite(address, tensor._numel()):
         return True
     if "float" not in dtype_name(tensor.dtype):
         return True
-    if has_memory and not is_here:
+    if address and not is_here and min(tensor.shape, default=1) > 0:
         return FiniteCheck(arrays, tensor)
     try:
         data = read(tensor).data
