@@ -8,9 +8,10 @@ import time
 from types import FrameType
 from typing import Any
 
-#: Their handlers commonly raise: Ctrl-C, a job's end and a timeout.
+#: Their handlers commonly raise: a timeout, a job's end and Ctrl-C. Ctrl-C's handler goes back
+#: last, because it can raise as soon as it is back.
 _SIGNALS = [
-    getattr(_signal, name) for name in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(_signal, name)
+    getattr(_signal, name) for name in ("SIGALRM", "SIGTERM", "SIGINT") if hasattr(_signal, name)
 ]
 #: A signal that is repeated after this many seconds gets through, in case the block hangs.
 _PATIENCE = 3.0
@@ -47,8 +48,7 @@ class uninterrupted:
 
     def __exit__(self, *exception: object) -> None:
         try:
-            # Ctrl-C's handler goes back last, because it can raise as soon as it is back.
-            for number, handler in reversed(self._handlers.items()):
+            for number, handler in self._handlers.items():
                 # The user's code may have run in the block, and set a handler of its own.
                 if _signal.getsignal(number) is self:
                     _signal.signal(number, handler)

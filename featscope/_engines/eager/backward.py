@@ -25,8 +25,8 @@ def run_backward(
     """`run` may fill `found` with the gradients of leaves by id, if they do not accumulate."""
     here = dispatcher.here
     now, routine = here.now, dispatcher.routine
-    watchers = dispatcher.listeners()
-    if now.muted or not watchers:  # Recompute runs a pass inside the pass.
+    # Recompute runs a pass inside the pass.
+    if now.muted or (routine is None and not dispatcher.listeners()):
         return run()
     # Inside a gradient hook, Ctrl-C would come out of the framework as some other error.
     with uninterrupted():
@@ -36,7 +36,7 @@ def run_backward(
                 traces = [routine.trace]
             else:
                 routine = dispatcher.routine = None
-                traces = _begin(watchers, backward)
+                traces = _begin(dispatcher.listeners(), backward)
             try:
                 here.now = IN_BACKWARD
                 result = run()
@@ -51,7 +51,8 @@ def run_backward(
             return result
         finally:
             here.now = now
-            here.idle_since = time.perf_counter()
+            if dispatcher.routine is None:  # Only a recorded step counts the time that it waits.
+                here.idle_since = time.perf_counter()
 
 
 def _end_all(
