@@ -124,7 +124,7 @@ class WatchedStep:
 
     def start_over(self, index: int) -> bool:
         """Become a later step, unless this one has anything to write."""
-        if self.recorded or not self.is_open or "facts" in vars(self):
+        if self.recorded or not self.is_open or "facts" in self.__dict__:
             return False
         self.index, self.started, self._thread = index, time.perf_counter(), threading.get_ident()
         self.has_rested, self._rests_since = False, None
@@ -369,7 +369,7 @@ class WatchedStep:
     def _add_to_curves(self) -> None:
         facts = vars(self).get("facts")
         if facts and facts.curves:
-            self._stream.add_to_curves(self.index, facts.curves)
+            self._stream.add_to_curves(self.index, dict(facts.curves))
 
     def _close(self) -> None:
         if self.is_open:

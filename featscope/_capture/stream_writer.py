@@ -65,7 +65,7 @@ class StreamWriter:
             self._skipped[name] = reason
 
     def add_to_curves(self, step: int, points: Mapping[str, float]) -> None:
-        self.run.store.add_to_curves(self.name, step, dict(points))
+        self.run.store.add_to_curves(self.name, step, points)
 
     def own(self, failure: Failure) -> Failure:
         """The failure as this stream's, with the full names of its tensors."""

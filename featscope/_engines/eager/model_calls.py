@@ -24,6 +24,10 @@ class ModelCall:
     is_used = False
     #: The first layer to run in it, by id.
     first_layer: int | None = None
+    #: What happened in it and after it, while it is not known which step it belongs to.
+    events: Sequence[Any] = ()
+    #: Running statistics as they were before it, for the same case.
+    statistics: dict[str, Any] | None = None
 
     def __init__(self, stack: Stack, takes_gradient: bool, may_train: bool) -> None:
         self.stack = stack
@@ -31,10 +35,6 @@ class ModelCall:
         self.may_train = may_train
         #: Whether an input was computed by something that has a gradient, such as a generator.
         self.takes_gradient = takes_gradient
-        #: What happened in it and after it, while it is not known which step it belongs to.
-        self.events: list[Any] = []
-        #: Running statistics as they were before it, for the same case.
-        self.statistics: dict[str, Any] = {}
         self._results: list[weakref.ref[Any]] = []
         #: A gradient that comes to one of its results empties it.
         self._unreached = [True]

@@ -126,7 +126,7 @@ class Routine:
         ):
             return False
         try:
-            self._loss = LossEvent(event_log.see(self._framework, losses[0]), backward.site)
+            self._loss = LossEvent(Seen(ref(losses[0]), self._framework.stamp(losses[0])), backward.site)
             return self._steps.alarm.finds_none(losses)
         except Exception as error:
             trace.fault(error)

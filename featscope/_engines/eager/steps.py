@@ -143,7 +143,7 @@ class Steps:
                     self._begin(call)
                 self.trace.calls.append(call)
                 self.trace.perform(self.trace.adopt, call.events)
-                call.events, call.statistics = [], {}
+                call.events, call.statistics = (), None
             if waiting and self.is_open:
                 self.trace.step.rest()
             if not (self.is_open and self.trace.recorded):
@@ -226,6 +226,8 @@ class Steps:
 
     def _let_wait(self, call: ModelCall) -> None:
         selection = self.recorder.selection
+        events: list[Any] = []
+        call.events, call.statistics = events, {}
         if selection.params or not selection.is_default:
             for place in self.tree.parameters:
                 shape, _, _, is_trained = self.framework.stamp(place.ref())
@@ -234,7 +236,7 @@ class Steps:
         with uninterrupted():
             self._undecided.append(call)
             self._last_event = time.monotonic()
-            self.trace.log_into(call.events)
+            self.trace.log_into(events)
 
     def _remember(self, first: ModelCall, later: Sequence[ModelCall], joins: bool) -> None:
         if len(self._joins) > _MOST_REMEMBERED:

@@ -339,7 +339,7 @@ class Trace(StepRecording):
         self.undecided = events is not None
         self.log = self._skipped_log if events is None else events
 
-    def adopt(self, events: list[Any]) -> None:
+    def adopt(self, events: Sequence[Any]) -> None:
         """Take in the events of a call that has turned out to belong to this step."""
         for event in events:
             if isinstance(event, LayerCall):

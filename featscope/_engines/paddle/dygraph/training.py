@@ -97,7 +97,7 @@ def _hooked_update(original: Function) -> Function:
     @functools.wraps(original)
     def update(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = dispatcher.apart(original, optimizer, *args, **kwargs)
-        for trace in dispatcher.open_traces():
+        for trace in () if dispatcher.routine else dispatcher.open_traces():
             if trace.recorded and not trace.step.facts.trained:
                 here.run(MUTED, trace.perform, _note_update, trace, optimizer)
         return result

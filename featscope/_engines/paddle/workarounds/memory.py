@@ -10,7 +10,8 @@ import numpy as np
 
 #: Beyond this many values, NumPy is quicker at checking them.
 _FEW = 4096
-_Bytes = ctypes.c_char * (4 * _FEW)
+#: The byte at each address, from 1 on. ctypes refuses a null pointer.
+_MEMORY = ctypes.cast(1, ctypes.POINTER(ctypes.c_char))
 
 
 class _Loan:
@@ -45,7 +46,7 @@ def is_surely_finite(address: int, count: int) -> bool:
     """
     if count > _FEW:
         return False
-    highest: Any = _Bytes.from_address(address)[3 : 4 * count : 4]
+    highest: Any = _MEMORY[address + 2 : address - 1 + 4 * count : 4]
     return 0x7F not in highest and 0xFF not in highest
 
 
