@@ -58,6 +58,12 @@ class uninterrupted:
             self._handlers[number](number, sys._getframe(1))
 
 
+def has_own_handlers() -> bool:
+    """Whether a signal may raise anything but a plain KeyboardInterrupt."""
+    handlers = filter(callable, map(handler_of, _SIGNALS))
+    return any(handler is not _signal.default_int_handler for handler in handlers)
+
+
 def is_interrupt_waiting() -> bool:
     """Whether a signal has been put off, so that long work which may be cut short should end."""
     handlers = map(_signal.getsignal, _SIGNALS)

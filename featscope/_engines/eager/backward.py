@@ -11,7 +11,6 @@ from . import crashes
 from .context import IN_BACKWARD, MUTED
 from .dispatcher import Dispatcher
 from .gradients import BackwardPass
-from .routine import Routine
 from .trace import Trace
 from .watcher import Watcher
 
@@ -25,47 +24,86 @@ def run_backward(
     """`run` may fill `found` with the gradients of leaves by id, if they do not accumulate."""
     here = dispatcher.here
     now, routine = here.now, dispatcher.routine
-    # Recompute runs a pass inside the pass.
-    if now.muted or (routine is None and not dispatcher.listeners()):
+    if now.muted:  # Recompute runs a pass inside the pass.
+        return run()
+    if routine is None:
+        return _run_in_full(dispatcher, backward, run, found)
+    is_running = False
+    try:
+        here.now = IN_BACKWARD
+        is_running = routine.take_backward(backward)
+        if is_running:
+            if routine.holds_signals:
+                with uninterrupted():
+                    result = run()
+            else:
+                result = run()
+            # Another thread may have ended the routine.
+            if not (dispatcher.routine is routine and routine.finish_backward()):
+                is_running = False
+                _leave_routine(dispatcher, routine.trace, backward, None)
+            here.now = now
+            return result
+        here.now = now
+    except BaseException as error:
+        try:
+            is_interrupt = dispatcher.framework.wraps_interrupt(error)
+            if is_running:
+                _leave_routine(dispatcher, routine.trace, backward, None if is_interrupt else error)
+        finally:
+            here.now = now
+        if is_interrupt:
+            raise KeyboardInterrupt from None
+        raise
+    return _run_in_full(dispatcher, backward, run, found)
+
+
+def _run_in_full(
+    dispatcher: Dispatcher,
+    backward: BackwardPass,
+    run: Callable[[], Any],
+    found: dict[int, Any] | None,
+) -> Any:
+    here, watchers = dispatcher.here, dispatcher.listeners()
+    if not watchers:
         return run()
     # Inside a gradient hook, Ctrl-C would come out of the framework as some other error.
     with uninterrupted():
+        now = here.now
         try:
-            here.now = MUTED
-            if routine is not None and routine.take_backward(backward):
-                traces = [routine.trace]
-            else:
-                routine = dispatcher.routine = None
-                traces = _begin(dispatcher.listeners(), backward)
+            here.now, dispatcher.routine = MUTED, None
+            traces = _begin(watchers, backward)
             try:
                 here.now = IN_BACKWARD
                 result = run()
             except BaseException as error:
-                here.now = MUTED
-                _end_all(dispatcher, routine, traces, backward, found, error)
+                _end_all(dispatcher, traces, backward, found, error)
                 raise
-            here.now = MUTED
-            # Another thread may have ended the routine.
-            if not (routine and dispatcher.routine is routine and routine.finish_backward()):
-                _end_all(dispatcher, routine, traces, backward, found, None)
+            _end_all(dispatcher, traces, backward, found, None)
             return result
         finally:
-            here.now = now
-            if dispatcher.routine is None:  # Only a recorded step counts the time that it waits.
-                here.idle_since = time.perf_counter()
+            here.now, here.idle_since = now, time.perf_counter()
+
+
+def _leave_routine(
+    dispatcher: Dispatcher, trace: Trace, backward: BackwardPass, error: BaseException | None
+) -> None:
+    """The pass takes the usual way after all."""
+    with uninterrupted():
+        dispatcher.here.now, dispatcher.routine = MUTED, None
+        _begin_step(trace, backward)
+        _end_all(dispatcher, [trace], backward, None, error)
+        dispatcher.here.idle_since = time.perf_counter()
 
 
 def _end_all(
     dispatcher: Dispatcher,
-    routine: Routine | None,
     traces: list[Trace],
     backward: BackwardPass,
     found: dict[int, Any] | None,
     error: BaseException | None,
 ) -> None:
-    if routine is not None:  # The pass takes the usual way after all.
-        dispatcher.routine = None
-        _begin_step(routine.trace, backward)
+    dispatcher.here.now = MUTED
     if isinstance(error, Exception):
         _fail(dispatcher, traces, backward, error)
     for trace in traces:

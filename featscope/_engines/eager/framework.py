@@ -196,6 +196,10 @@ class Framework(ABC):
         """The op that an error's text names."""
         return None
 
+    def wraps_interrupt(self, error: BaseException) -> bool:
+        """Whether it stands for a KeyboardInterrupt in Python code that a backward pass ran."""
+        return False
+
     def freed_op(self, error: str) -> str | None:
         """The op whose saved tensors an earlier backward pass freed, if the error says so."""
         return None

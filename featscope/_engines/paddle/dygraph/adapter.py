@@ -117,6 +117,9 @@ class Dygraph(Framework):
     def op_in_error(self, error: str) -> Op | None:
         return op_in_error(error)
 
+    def wraps_interrupt(self, error: BaseException) -> bool:
+        return isinstance(error, OSError) and " KeyboardInterrupt: " in str(error)
+
     def freed_op(self, error: str) -> str | None:
         freed = _FREED.search(error)
         return re.sub("(?<!^)(?=[A-Z])", "_", freed[1]).lower() if freed else None
