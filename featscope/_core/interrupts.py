@@ -60,8 +60,11 @@ class uninterrupted:
 
 def has_own_handlers() -> bool:
     """Whether a signal may raise anything but a plain KeyboardInterrupt."""
-    handlers = filter(callable, map(handler_of, _SIGNALS))
-    return any(handler is not _signal.default_int_handler for handler in handlers)
+    for number in _SIGNALS:
+        handler = _signal.getsignal(number)
+        if handler is not _signal.default_int_handler and callable(handler):
+            return True
+    return False
 
 
 def is_interrupt_waiting() -> bool:

@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import sys
 import warnings
 import weakref
 from contextlib import suppress
@@ -250,18 +251,6 @@ def test_the_check_for_nan_agrees_with_numpy(dtype, size, value, place):
         assert check_finite(cut(tensor)) == np.isfinite(cut(array)).all()
 
 
-def test_ctrl_c_in_a_users_gradient_hook_is_no_failure(paddle):
-    net, x = mlp(), paddle.randn([4, 4])
-    optimizer = paddle.optimizer.SGD(0.01, parameters=net.parameters())
-    net.fc1.weight.register_hook(lambda _: signal.raise_signal(signal.SIGINT) if n == 5 else None)
-    with featscope.watch(every=100) as rec, pytest.raises(KeyboardInterrupt):
-        for n in range(6):  # noqa: B007 - the hook reads it
-            optimizer.clear_grad()
-            net(x).square().mean().backward()
-            optimizer.step()
-    assert (n, rec.failure) == (5, None)
-
-
 def test_a_model_that_is_one_layer_keeps_its_op_out_of_the_graph(paddle, nn):
     net = nn.Linear(3, 1)
     optimizer = paddle.optimizer.SGD(0.01, parameters=net.parameters())
@@ -272,3 +261,67 @@ def test_a_model_that_is_one_layer_keeps_its_op_out_of_the_graph(paddle, nn):
             optimizer.step()
     assert rec["output"].steps == [0, 5]
     assert "linear_0" not in rec._reader.graph("train")
+
+
+def raised_from_a_gradient_hook(paddle, act, before=lambda: None):
+    """Train until a hook calls `act` in a routine step. Give what is raised, and the failure."""
+    from featscope._engines.paddle.dygraph.adapter import dispatcher
+
+    net, x, routines = mlp(), paddle.randn([4, 4]), []
+    optimizer = paddle.optimizer.SGD(0.01, parameters=net.parameters())
+
+    def hook(_):
+        routines.append(dispatcher.routine)
+        if len(routines) > 2 and routines[-3] is routines[-1] is not None:
+            act()
+
+    net.fc1.weight.register_hook(hook)
+    with featscope.watch(every=100) as rec, pytest.raises(BaseException) as raised:
+        for _ in range(30):
+            if len(routines) > 1 and routines[-2] is routines[-1] is not None:
+                before()
+            optimizer.clear_grad()
+            net(x).square().mean().backward()
+            optimizer.step()
+    return raised.type, rec.failure
+
+
+@pytest.mark.parametrize("level", [1, 2])
+def test_ctrl_c_in_a_users_gradient_hook_is_no_failure(paddle, level):
+    flags = paddle.get_flags("FLAGS_call_stack_level")
+    paddle.set_flags({"FLAGS_call_stack_level": level})
+    try:
+        outcome = raised_from_a_gradient_hook(paddle, lambda: signal.raise_signal(signal.SIGINT))
+    finally:
+        paddle.set_flags(flags)
+    assert outcome == (KeyboardInterrupt, None)
+
+
+def test_a_handler_that_is_set_during_a_routine_raises_its_own_exception(paddle):
+    earlier = signal.getsignal(signal.SIGTERM)
+    try:
+        outcome = raised_from_a_gradient_hook(
+            paddle,
+            act=lambda: signal.raise_signal(signal.SIGTERM),
+            before=lambda: signal.signal(signal.SIGTERM, lambda *_: sys.exit(3)),
+        )
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    assert outcome == (SystemExit, None)
+
+
+def test_an_error_in_a_users_gradient_hook_is_a_failure(paddle):
+    kind, failure = raised_from_a_gradient_hook(paddle, lambda: {}["no KeyboardInterrupt: here"])
+    assert kind is OSError and "no KeyboardInterrupt: here" in str(failure)
+
+
+def test_a_skipped_step_finds_where_a_new_dtype_began(paddle, nn):
+    first = layer(lambda self, x: x.astype(self.kind), "Convert")
+    net = nn.Sequential(nn.Sequential(first, nn.ReLU(), nn.Tanh()), nn.ReLU(), nn.Linear(4, 2))
+    optimizer = paddle.optimizer.SGD(0.01, parameters=net.parameters())
+    with featscope.watch(every=100) as rec, pytest.raises(ValueError):
+        for first.kind in ["float32"] * 5 + ["float64"]:
+            optimizer.clear_grad()
+            net(paddle.ones([4, 4])).square().mean().backward()
+            optimizer.step()
+    assert 'Convert 0.0 with astype("float32")' in str(rec.failure)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any, Callable, Sequence
 
-from featscope._core.interrupts import uninterrupted
+from featscope._core.interrupts import has_own_handlers, uninterrupted
 
 from . import crashes
 from .context import IN_BACKWARD, MUTED
@@ -33,7 +33,8 @@ def run_backward(
         here.now = IN_BACKWARD
         is_running = routine.take_backward(backward)
         if is_running:
-            if routine.holds_signals:
+            # Putting off signals is dear, and a plain Ctrl-C can be told from the pass's errors.
+            if has_own_handlers():
                 with uninterrupted():
                     result = run()
             else:

@@ -151,7 +151,7 @@ class Naming:
             inputs = [operand.name for operand in operands if operand.name]
             name = call.name + suffix
             if seen.dtype is None:
-                seen.dtype = self._dtype_of(seen, name)
+                seen.dtype = self._dtype_of(seen, name, operands)
             # A compiled program is seen as one op only on the steps that do not look inside it.
             is_opaque = source is not None and source.is_from_program and name in self.graph
             if self.builder.declared.get(name) != (inputs, call.site) and not is_opaque:
@@ -297,10 +297,16 @@ class Naming:
             self.builder.parameter(place)
         return None if place is None else place.path
 
-    def _dtype_of(self, seen: Seen, name: str) -> Any:
-        """For a tensor that was logged without one."""
+    def _dtype_of(self, seen: Seen, name: str, operands: Sequence[Seen]) -> Any:
+        """For a tensor that was logged without one. It follows its input if it did at first."""
         tensor, known = seen.ref(), self.graph.get(name)
-        return tensor.dtype if tensor is not None else known.dtype if known else ""
+        if tensor is not None:
+            return tensor.dtype
+        for operand in operands[:1]:
+            first = self.graph.get(operand.name or "")
+            if first and (not known or known.dtype == first.dtype or operand.ref is seen.ref):
+                return operand.dtype
+        return known.dtype if known else ""
 
     def _is_output(self, name: str) -> bool:
         return name.partition("[")[0].partition("#")[0] == self.ours("output")

@@ -12,7 +12,6 @@ from threading import get_ident
 from typing import Any, Literal, Sequence
 from weakref import ref
 
-from featscope._core.interrupts import has_own_handlers
 from featscope._engines.patching import thread
 
 from . import event_log
@@ -46,8 +45,6 @@ class Routine:
         is_leaf = call.is_builtin and not steps.framework.children(self.model())
         call.opaque = is_leaf and steps.hides_ops
         self.inside = CallContext((call,), True, True, call if steps.hides_ops else None)
-        #: Putting off signals is dear. A plain Ctrl-C can be told from a backward pass's error.
-        self.holds_signals = has_own_handlers()
         self._steps, self._framework = steps, steps.framework
         self._stack = self.trace.calls[0].stack
         self._names = steps.input_names(self.model())

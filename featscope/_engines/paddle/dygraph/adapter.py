@@ -24,6 +24,7 @@ from .isolation import preserved
 
 _FUNCTIONS = re.compile(r"paddle[/\\](tensor|nn[/\\]functional)[/\\]")
 _FREED = re.compile(r"The TensorWrappers of (\w+)GradNode do not exist")
+_INTERRUPT = re.compile(r"(\(External\)|ExternalError:) KeyboardInterrupt: ")
 _RECURRENT = (rnn.RNNBase, rnn.RNN, rnn.BiRNN)
 
 
@@ -118,7 +119,7 @@ class Dygraph(Framework):
         return op_in_error(error)
 
     def wraps_interrupt(self, error: BaseException) -> bool:
-        return isinstance(error, OSError) and " KeyboardInterrupt: " in str(error)
+        return isinstance(error, OSError) and bool(_INTERRUPT.search(str(error)))
 
     def freed_op(self, error: str) -> str | None:
         freed = _FREED.search(error)
