@@ -60,6 +60,24 @@ def test_the_summary_equals_the_reference(device, array):
         assert_same(settled(device, array), reference.summarize(array, array.dtype.name))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "offset", "outlier"),
+    [("float64", 0, 1e40), ("float64", 2**40 + 1, 2**41), ("float32", 0, 3.4e38)],
+)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_end_bins_at_the_limits_of_float32(device, dtype, offset, outlier, sign):
+    array = (sign * np.append(np.linspace(0, 1, 100) + offset, outlier)).astype(dtype)
+    expected = reference.summarize(array, dtype)
+    assert expected.bulk is not None
+    assert_same(settled(device, array), expected)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_end_bins_around_the_largest_float32(device, sign):
+    array = sign * np.append(np.linspace(3.4e38, 3.4028e38, 100), -3.4e38).astype("float32")
+    assert_same(settled(device, array), reference.summarize(array, "float32"))
+
+
 def test_large_tensors_of_awkward_kinds(device):
     noise = np.random.RandomState(0).randn(300_000).astype("float32")
     lone = np.ones_like(noise)

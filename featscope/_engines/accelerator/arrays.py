@@ -49,6 +49,8 @@ class Arrays(Hashable, Protocol):
 
     def copy(self, tensor: Any) -> Any: ...
 
+    def full_like(self, tensor: Any, number: float) -> Any: ...
+
     def concat(self, tensors: Sequence[Any]) -> Any:
         """Along the first axis."""
 

@@ -78,8 +78,11 @@ def reduce(arrays: Arrays, tensor: Any, windows: Sequence[Window]) -> Any:
 
 def _range_of(arrays: Arrays, block: Any, window: Window | None) -> tuple[Any, Any]:
     if window is not None:
-        inside = (block >= window[0]) & (block < window[1])
-        block = arrays.where(inside, block, math.nan)
+        with np.errstate(over="ignore"):  # An edge may lie beyond the largest float32.
+            edges = np.array(window).astype(arrays.dtype_of(block)).tolist()
+        # A framework may round a plain number to float32 before it compares.
+        start, stop = (arrays.full_like(block[:1], edge) for edge in edges)
+        block = arrays.where((block >= start) & (block < stop), block, math.nan)
     low = arrays.finite_or(block, math.inf).min()
     return low.reshape([1]), arrays.finite_or(block, -math.inf).max().reshape([1])
 

@@ -77,6 +77,9 @@ class TorchArrays:
     def copy(self, tensor: Any) -> Any:
         return tensor.clone(memory_format=torch.contiguous_format)
 
+    def full_like(self, tensor: Any, number: float) -> Any:
+        return torch.full_like(tensor, number)
+
     def concat(self, tensors: Sequence[Any]) -> Any:
         return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors))
 

@@ -95,6 +95,9 @@ class PaddleArrays:
     def copy(self, tensor: Any) -> Any:
         return _C_ops.assign(tensor)
 
+    def full_like(self, tensor: Any, number: float) -> Any:
+        return _C_ops.full_like(tensor, float(number), tensor.dtype, tensor.place)
+
     def concat(self, tensors: Sequence[Any]) -> Any:
         return tensors[0] if len(tensors) == 1 else _C_ops.concat(list(tensors), 0)
 
@@ -103,7 +106,7 @@ class PaddleArrays:
 
     def where(self, condition: Any, chosen: Any, other: Any) -> Any:
         if not isinstance(other, paddle.Tensor):
-            other = _C_ops.full_like(chosen, float(other), chosen.dtype, chosen.place)
+            other = self.full_like(chosen, other)
         return _C_ops.where(condition, chosen, other)
 
     def finite_or(self, tensor: Any, number: float) -> Any:
