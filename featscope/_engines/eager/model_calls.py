@@ -87,8 +87,10 @@ class ModelCall:
 
 
 def awaits_backward(calls: Sequence[ModelCall]) -> bool:
-    first = next((one for one in calls if one.has_gradient and not one.precedes_backward), None)
-    return first is not None and first.is_alive
+    for call in calls:
+        if call.has_gradient and not call.precedes_backward:
+            return call.is_alive
+    return False
 
 
 def continuation(

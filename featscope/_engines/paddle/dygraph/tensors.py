@@ -79,7 +79,7 @@ def small_array(tensor: Any, shape: Any) -> np.ndarray | None:
 
 def check_finite(tensor: Any) -> Any:
     address = tensor.is_dense() and tensor.data_ptr()  # None if it has no memory.
-    is_here = address and (_HAS_ONLY_CPU or is_on_host(tensor))
+    is_here = address and is_on_host(tensor)
     is_packed = is_here and tensor.element_size() == 4 and tensor.is_contiguous()
     if is_packed and is_surely_finite(address, prod(tensor.shape)):
         return True
