@@ -11,7 +11,11 @@ def interrupted_at(event, work):
     left, places = [event], []
 
     def count(frame, kind, argument):
-        if f"featscope{os.sep}_" in frame.f_code.co_filename:
+        # Closing an unfinished generator looks like a call too, but no signal is handled in that.
+        if (
+            f"featscope{os.sep}_" in frame.f_code.co_filename
+            and frame.f_code.co_name != "<genexpr>"
+        ):
             left[0] -= 1
             if not left[0]:
                 places.append((kind, frame.f_code, frame.f_lineno))

@@ -126,10 +126,11 @@ class Collector:
     def begin(self) -> Collector:
         return self
 
-    def skips_next(self) -> bool:
-        return False
+    def steps_to_skip(self) -> int:
+        return 0
 
-    skip_again = skips_next
+    def skip_again(self) -> bool:
+        return False
 
     def add_to_curves(self, step: int, points: Mapping[str, float]) -> None: ...
 

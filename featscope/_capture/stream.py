@@ -24,13 +24,13 @@ class WatchedStream(StreamWriter):
         self.latest, self.steps_begun, self._records_next = step, index + 1, False
         return step
 
-    def skips_next(self) -> bool:
-        is_due = self._records_next or self.steps_begun % self.run.options.every == 0
-        return not (is_due or self.before_step)
+    def steps_to_skip(self) -> int:
+        is_due = self._records_next or self.before_step
+        return 0 if is_due else -self.steps_begun % self.run.options.every
 
     def skip_again(self) -> bool:
         index = self.steps_begun
-        if not (self.skips_next() and self.latest and self.latest.start_over(index)):
+        if not (self.latest and self.latest.start_over(index)):
             return False
         self.steps_begun = index + 1
         self.run.store.begin_step(self.name, index)

@@ -113,11 +113,11 @@ class Stream(Protocol):
 
     def begin(self) -> Step: ...
 
-    def skips_next(self) -> bool:
-        """Whether the next step is skipped, with nothing to be done before it."""
+    def steps_to_skip(self) -> int:
+        """How many of the coming steps are skipped, with nothing to be done before them."""
 
     def skip_again(self) -> bool:
-        """Let the open step stand for the next, if both are skipped and it has nothing to write."""
+        """Let the open step stand for the next skipped one, if it has nothing to write."""
 
     def record_next(self) -> None:
         """Record the next step, whatever `every` says."""

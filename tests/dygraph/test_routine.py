@@ -4,6 +4,7 @@ import gc
 import re
 import signal
 import sys
+import time
 import warnings
 import weakref
 from contextlib import suppress
@@ -131,7 +132,9 @@ def train(upsets, every, has_labels, steps=30):
                 # Now and then the same iteration is reached through another stack.
                 run = iterate if step % 5 else lambda *arguments: iterate(*arguments)
                 run(paddle, net, optimizer, criterion, rec, upsets.get(step))
-            history.append({**counts_of(observer), "failure": rec._reader.failure()})
+            if step % 3 == 0:  # On the other steps, it has to catch up by itself.
+                observer.catch_up()
+                history.append({**counts_of(observer), "failure": rec._reader.failure()})
     reader = rec._reader
     return {
         "history": history,
@@ -185,6 +188,29 @@ def test_a_long_plain_loop_is_nearly_all_routine():
     assert finish_backward.call_count > 250
 
 
+@pytest.mark.parametrize("reader", ["the watch", "the file"])
+def test_the_learning_rates_of_routine_steps_arrive_while_the_loop_pauses(paddle, tmp_path, reader):
+    net, x, path = mlp(), paddle.randn([4, 4]), tmp_path / "run.featscope"
+    optimizer = paddle.optimizer.SGD(0.01, parameters=net.parameters())
+    rates = [0.01 / (step + 1) for step in range(8)]
+
+    def rates_in(recording):
+        recording.steps  # noqa: B018 - reading makes a watch write what it has
+        return list(recording._reader._store.curves("train").get("learning rate", [[], []])[1])
+
+    with featscope.watch(every=1000, path=path) as rec:
+        for rate in rates:
+            optimizer.set_lr(rate)
+            optimizer.clear_grad()
+            net(x).square().mean().backward()
+            optimizer.step()
+        deadline = time.monotonic() + (30 if reader == "the file" else 0)
+        while time.monotonic() < deadline and len(rates_in(featscope.load(path))) < len(rates):
+            time.sleep(0.1)
+        found = rates_in(rec if reader == "the watch" else featscope.load(path))
+        np.testing.assert_allclose(found, rates, rtol=1e-6)
+
+
 def test_a_routine_step_keeps_no_tensor_and_explains_a_failure(paddle, nn):
     from featscope._engines.paddle.dygraph.adapter import dispatcher
 
@@ -221,7 +247,7 @@ def test_ctrl_c_at_any_point_of_a_routine_step(paddle):
     event, steps = 1, 0
     with featscope.watch(every=10**6) as rec:
         while steps < 10_000:
-            is_routine = dispatcher.routine and dispatcher.routine.loop.iterations_left
+            is_routine = dispatcher.routine and dispatcher.routine.steps_left
             was_stopped = interrupted_at(event if is_routine else -1, step)
             event, steps = event + was_stopped, steps + 1
             if is_routine and not was_stopped:

@@ -112,6 +112,9 @@ def unpacked(framework: Framework, entries: Iterable[Any]) -> Iterator[Any]:
     for entry in entries:
         if type(entry) is not tuple:
             yield entry
+        elif entry[0] is None:
+            _, loss, stamp, site = entry
+            yield LossEvent(Seen(loss, stamp), site)
         elif isinstance(entry[1], str):
             call, name, args, named, refs, result, stamp, site = entry
             event = OpEvent(call, name, (), {})

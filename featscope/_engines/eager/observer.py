@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+import weakref
+from typing import Any, Callable, Protocol
 
 from .events import LayerCall, OpEvent, Site
 from .gradients import BackwardPass
@@ -12,18 +13,13 @@ from .trace import Trace
 class QuietLoop(Protocol):
     """What stands in for an observer during a `Routine`."""
 
-    #: How many more iterations it needs no closer look at, and where their `backward()` is.
-    iterations_left: int
+    #: How many iterations it needs no closer look at, and where their `backward()` is.
+    iterations: int
     backward_site: Site
-
-    def called(self, step: int, first_input: Any) -> None: ...
-
-    def went_backward(self) -> None: ...
-
-    def update(self, optimizer: Any) -> bool:
-        """These two give False, and count nothing, if the event needs a closer look."""
-
-    def clear(self, optimizer: Any) -> bool: ...
+    optimizer: weakref.ref[Any]
+    rate_of: Callable[[Any], float]
+    #: Takes ("call", step, first input), ("backward",), ("update", learning rate) and ("clear",).
+    note: Callable[[tuple[Any, ...]], None]
 
 
 class Observer:

@@ -9,7 +9,7 @@ way can take over at any point, which ends the routine.
 from __future__ import annotations
 
 from threading import get_ident
-from typing import Any, Literal, Sequence
+from typing import Any, Literal
 from weakref import ref
 
 from featscope._engines.patching import thread
@@ -17,7 +17,6 @@ from featscope._engines.patching import thread
 from . import event_log
 from .call_sites import current_stack, is_current, users_call
 from .context import CallContext
-from .event_log import LossEvent
 from .events import LayerCall, Seen
 from .gradients import BackwardPass
 from .model_calls import ModelCall
@@ -32,12 +31,15 @@ class Routine:
     expects: Literal["call", "backward", "update"] = "call"
     #: Until its first step. Only then is `call` free of names, so that it can serve a new trace.
     _is_unused = True
-    _loss: LossEvent
+    #: Whether the output and the loss of the latest step were at once known to be finite.
+    _is_finite = False
+    _is_cleared = False
+    _loss: tuple[Any, ...]
 
     def __init__(self, steps: Steps, loop: QuietLoop) -> None:
-        self.loop = loop
         self.trace = steps.trace
         self.model, self.outside = steps.tree.root, steps.outside_context
+        self.steps_left = min(loop.iterations, steps.stream.steps_to_skip())
         #: The model's call and what is inside it. They too serve every step.
         self.call = call = LayerCall(self.trace, None, "model", self.model)
         call.begins_model_call = True
@@ -45,21 +47,20 @@ class Routine:
         is_leaf = call.is_builtin and not steps.framework.children(self.model())
         call.opaque = is_leaf and steps.hides_ops
         self.inside = CallContext((call,), True, True, call if steps.hides_ops else None)
-        self._steps, self._framework = steps, steps.framework
-        self._stack = self.trace.calls[0].stack
+        self._steps, self._framework, self._recorder = steps, steps.framework, steps.recorder
+        self._note, self._optimizer, self._rate_of = loop.note, loop.optimizer, loop.rate_of
+        self._stack, self._backward_site = self.trace.calls[0].stack, loop.backward_site
         self._names = steps.input_names(self.model())
         self._first_input = f"[{self._names[0] if self._names else 0}]"
-
-    def _is_watched(self) -> bool:
-        is_hidden = self._framework.here.private is not None or thread.unwatched
-        return self.trace.recorder.active and not (is_hidden or self.trace.closed)
 
     def take_call(self, layer: Any, args: Any, kwargs: Any) -> bool:
         """Begin the next step with this call of the model, or say that it is not routine."""
         steps, framework, trace = self._steps, self._framework, self.trace
-        is_due = self.expects == "call" and self.loop.iterations_left > 0 and self._is_watched()
+        here = framework.here
+        is_due = self.expects == "call" and self.steps_left and not trace.closed
+        is_watched = self._recorder.active and here.private is None and not thread.unwatched
         is_training = layer.training and framework.gradients_enabled() and framework.is_eager()
-        if not (is_due and is_training):
+        if not (is_due and is_watched and is_training):
             return False
         stack = self._stack if is_current(self._stack, 3) else current_stack()
         if stack is not self._stack and users_call(stack) != users_call(self._stack):
@@ -70,17 +71,18 @@ class Routine:
             stamp = framework.stamp(tensor)
             if stamp[3] and not framework.is_leaf(tensor):  # Its gradient goes on to another model.
                 return False
-        if not steps.alarm.is_silent(trace):
+        if not (self._is_finite or steps.alarm.is_silent(trace)):
             return False
         if trace.live or trace.naming.by_ref:
-            if not (self._is_unused and steps.stream.skips_next()):
+            if not self._is_unused:
                 return False
-            framework.here.count_waiting()
+            here.count_waiting()
             trace = self.trace = self.call.trace = steps.open_next()
         elif not steps.stream.skip_again():
             return False
-        self._is_unused, self._stack = False, stack
-        self.expects, steps.running, framework.here.loading = "backward", get_ident(), None
+        self._is_unused, self._stack, self._is_finite = False, stack, False
+        self.expects, steps.running, here.loading = "backward", get_ident(), None
+        self.steps_left -= 1
         call = self.call
         call.model_call = ModelCall(stack, False, True)
         if is_simple:
@@ -91,25 +93,28 @@ class Routine:
             call.inputs = list(map(ref, tensors))
             call.model_inputs = event_log.model_inputs(framework, keyed)
         trace.start_over(call)
-        self.loop.called(trace.step.index, call.inputs[0] if tensors else None)
+        self._note(("call", trace.step.index, call.inputs[0] if tensors else None))
         return True
 
     def finish_call(self, result: Any) -> None:
         framework, trace, call = self._framework, self.trace, self.call
-        outputs: Sequence[Any] = (result,)
         if isinstance(result, framework.tensor) and not (trace.live or trace.undecided):
             stamp = framework.stamp(result)
             trace.log.append((call, ref(result), stamp))
-            tracked = outputs if stamp[3] else ()
+            if stamp[3] and not framework.is_leaf(result):
+                call.model_call.follow(framework, result)
+            finite = framework.check_finite(result)
+            self._is_finite = finite is True
+            if not (self._is_finite or self._steps.alarm.may_pass(finite)):
+                self._steps.alarm.check(trace, (result,))
         else:
             trace.left(call, result)
-            outputs = tensors_in(framework.tensor, outputs)
-            tracked = [one for one in outputs if framework.stamp(one)[3]]
-        for tensor in tracked:
-            if not framework.is_leaf(tensor):
-                call.model_call.follow(framework, tensor)
+            outputs = tensors_in(framework.tensor, (result,))
+            for tensor in outputs:
+                if framework.stamp(tensor)[3] and not framework.is_leaf(tensor):
+                    call.model_call.follow(framework, tensor)
+            self._steps.alarm.check(trace, outputs)
         trace.suspect = None
-        self._steps.alarm.check(trace, outputs)
         trace.step.rest()
 
     def take_backward(self, backward: BackwardPass) -> bool:
@@ -117,19 +122,18 @@ class Routine:
 
         Its loss is looked at now, because the pass leaves the caches cold.
         """
-        trace, losses = self.trace, backward.losses
-        is_due = self.expects == "backward" and backward.site == self.loop.backward_site
-        if (
-            not (is_due and len(losses) == 1 and self._is_watched())
-            or trace.live
-            or trace.has_op_hooks
-        ):
+        framework, trace, (losses, site, _) = self._framework, self.trace, backward
+        is_due = self.expects == "backward" and site == self._backward_site and len(losses) == 1
+        is_hidden = framework.here.private is not None or thread.unwatched
+        if not is_due or is_hidden or trace.closed or trace.live or trace.has_op_hooks:
             return False
         try:
-            self._loss = LossEvent(
-                Seen(ref(losses[0]), self._framework.stamp(losses[0])), backward.site
-            )
-            return self._steps.alarm.finds_none(losses)
+            self._loss = None, ref(losses[0]), framework.stamp(losses[0]), site
+            finite = framework.check_finite(losses[0])
+            if finite is True:
+                return True
+            self._is_finite = False
+            return self._steps.alarm.may_pass(finite)
         except Exception as error:
             trace.fault(error)
             return False
@@ -141,22 +145,25 @@ class Routine:
             return False
         trace.log.append(self._loss)
         trace.went_backward = call.precedes_backward = True
-        self.loop.went_backward()
+        self._note(("backward",))
         self.expects = "update"
         return True
 
     def take_update(self, optimizer: Any) -> bool:
         """Count an update that is about to be made, or say that it is not routine."""
-        if self.expects != "update":
+        if not (self.expects == "update" and self._is_cleared and optimizer is self._optimizer()):
             return False
         try:
-            is_routine = self.loop.update(optimizer)
+            self._note(("update", self._rate_of(optimizer)))
         except Exception as error:  # The learning rate may come from the user's own code.
             self.trace.fault(error)
             return False
-        if is_routine:
-            self.expects = "call"
-        return is_routine
+        self.expects, self._is_cleared = "call", False
+        return True
 
     def take_clear(self, optimizer: Any) -> bool:
-        return self.expects != "update" and self.loop.clear(optimizer)
+        if self.expects == "update" or optimizer is not self._optimizer():
+            return False
+        self._note(("clear",))
+        self._is_cleared = True
+        return True

@@ -23,21 +23,20 @@ class NonFiniteAlarm:
         self._found = False
 
     def check(self, trace: Trace, tensors: Iterable[Any]) -> None:
-        if trace.recorded or trace.undecided or self.finds_none(tensors):
+        if trace.recorded or trace.undecided or self._finds_none(tensors):
             return
         # A spoiled weight stays so, and the next step explains it better.
         if self._goes_off(trace) and _has_finite_weights(trace):
             trace.record_after_all()
 
-    def finds_none(self, tensors: Iterable[Any]) -> bool:
-        """On a device, the answer comes only when the step ends."""
-        for tensor in tensors:
-            finite = self._framework.check_finite(tensor)
-            if finite is False:
-                return False
-            if finite is not True:
-                self._waiting.append(finite)
-        return True
+    def _finds_none(self, tensors: Iterable[Any]) -> bool:
+        return all(map(self.may_pass, map(self._framework.check_finite, tensors)))
+
+    def may_pass(self, finite: Any) -> bool:
+        """Given what `check_finite` said. On a device, the answer comes only when the step ends."""
+        if not isinstance(finite, bool):
+            self._waiting.append(finite)
+        return finite is not False
 
     def is_silent(self, trace: Trace) -> bool:
         """When a skipped step is over: whether `step_ending` would have nothing to do."""

@@ -45,6 +45,7 @@ class LoopHooks:
             for observer in watcher.observers:
                 if isinstance(observer, LoopObserver):
                     try:
+                        observer.catch_up()
                         here.run(MUTED, event, observer, *args)
                     except Exception:
                         with observer.recorder.guard():

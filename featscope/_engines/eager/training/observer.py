@@ -57,6 +57,8 @@ class LoopObserver(Observer):
         self._begun: BackwardPass | None = None
         self._last_called: Trace | None = None
         self._has_batch = False
+        self._quiet: QuietIterations | None = None
+        recorder.before_writing(lambda _: self.catch_up())
         recorder.when_idle(self._settle)
         recorder.at_end(self._finish)
 
@@ -65,9 +67,16 @@ class LoopObserver(Observer):
         """Asked when a model first runs, because a spawned process learns its rank late."""
         return self.recorder.ranks > 1
 
+    def catch_up(self) -> None:
+        """Count what a routine has only noted. This comes before any other event."""
+        quiet = self._quiet
+        if quiet is not None:
+            quiet.catch_up()
+
     # The model
 
     def step_began(self, trace: Trace) -> bool:
+        self.catch_up()
         prefix, use = trace.stream.prefix, self._use
         self._reporter.reported.expected_to_move.setdefault(prefix, frozenset())
         wanted = use.wants_to_inspect(use.model(trace), trace.training, users_site())
@@ -92,6 +101,7 @@ class LoopObserver(Observer):
             ]
 
     def call_began(self, trace: Trace, layer: Any, args: Any, kwargs: Any) -> None:
+        self.catch_up()
         framework, model, site = self._framework, self._use.model(trace), users_site()
         is_plain = len(args) == 1 and not kwargs and isinstance(args[0], framework.tensor)
         inputs = args if is_plain else tensors_in(framework.tensor, args, kwargs)
@@ -184,6 +194,7 @@ class LoopObserver(Observer):
     # The backward pass and the update. Each open step reports the same pass.
 
     def backward_began(self, trace: Trace, backward: BackwardPass) -> None:
+        self.catch_up()
         self._use.backward_began(trace)
         if self._begun is not backward:
             self._begun = backward
@@ -237,7 +248,10 @@ class LoopObserver(Observer):
         done = optimizers.update_count
         count = min([count, *(review - done - 1 for review in _REVIEWS if review > done)])
         parts = optimizers, self._use, self._labels
-        return QuietIterations(optimizer, count, self._adapter, self._reporter, parts, self._steps)
+        self._quiet = QuietIterations(
+            optimizer, count, self._adapter, self._reporter, parts, self._steps
+        )
+        return self._quiet
 
     def _note_batch(self, inputs: Sequence[Any], site: Site) -> None:
         self._has_batch = True
@@ -252,6 +266,7 @@ class LoopObserver(Observer):
 
     def _settle(self, waits: bool = False) -> None:
         """This may run on another thread, so it reads no tensor."""
+        self.catch_up()
         self._use.settle()
         self._table.settle()
         self._optimizers.settle()
