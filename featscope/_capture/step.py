@@ -123,11 +123,11 @@ class WatchedStep:
         self.has_rested = True
 
     def start_over(self, index: int) -> bool:
-        """Become a later step, unless this one has anything to write."""
+        """Become a later step, unless this one has anything to write. It stays at rest."""
         if self.recorded or not self.is_open or "facts" in self.__dict__:
             return False
         self.index, self.started, self._thread = index, time.perf_counter(), threading.get_ident()
-        self.has_rested, self._rests_since = False, None
+        self._rests_since = None
         return True
 
     def end(self) -> None:

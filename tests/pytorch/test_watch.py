@@ -226,4 +226,5 @@ def test_an_optimizer_that_calls_its_base_class_updates_once(torch, nn, every):
             net(torch.randn(5, 3)).square().mean().backward()
             optimizer.step()
         (observer,) = dispatcher.watchers[-1].observers
+        observer.catch_up()
         assert observer._optimizers.update_count == 7

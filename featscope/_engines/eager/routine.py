@@ -2,8 +2,8 @@
 
 Between a framework's ops the processor's caches are cold, and each function that runs costs
 microseconds. So in a plain training loop the open `Trace` serves the next step too, and the
-observer only counts. After each event all state is as the usual way would have left it. So that
-way can take over at any point, which ends the routine.
+observer's events are only noted, for it to count later. After each event all other state is as the
+usual way would have left it. So that way can take over at any point, which ends the routine.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ class Routine:
     _is_unused = True
     #: Whether the output and the loss of the latest step were at once known to be finite.
     _is_finite = False
-    _is_cleared = False
+    _is_cleared = _has_rested = False
     _loss: tuple[Any, ...]
 
     def __init__(self, steps: Steps, loop: QuietLoop) -> None:
@@ -99,7 +99,7 @@ class Routine:
     def finish_call(self, result: Any) -> None:
         framework, trace, call = self._framework, self.trace, self.call
         if isinstance(result, framework.tensor) and not (trace.live or trace.undecided):
-            stamp = framework.stamp(result)
+            stamp = framework.quick_stamp(result)
             trace.log.append((call, ref(result), stamp))
             if stamp[3] and not framework.is_leaf(result):
                 call.model_call.follow(framework, result)
@@ -115,7 +115,10 @@ class Routine:
                     call.model_call.follow(framework, tensor)
             self._steps.alarm.check(trace, outputs)
         trace.suspect = None
-        trace.step.rest()
+        # A step with nothing to write stays at rest when it starts over.
+        if not (self._is_finite and self._has_rested):
+            trace.step.rest()
+            self._has_rested = True
 
     def take_backward(self, backward: BackwardPass) -> bool:
         """Take on a pass that is about to begin, or say that it is not routine.
@@ -150,7 +153,7 @@ class Routine:
         return True
 
     def take_update(self, optimizer: Any) -> bool:
-        """Count an update that is about to be made, or say that it is not routine."""
+        """Note an update that is about to be made, or say that it is not routine."""
         if not (self.expects == "update" and self._is_cleared and optimizer is self._optimizer()):
             return False
         try:
