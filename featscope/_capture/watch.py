@@ -135,7 +135,7 @@ class Watch(RunWriter):
                 self._forget()
                 with self.guard():
                     self._finish()
-                self._when_idle.clear()
+                self._before_writing, self._when_idle = [], []
                 self.before_step = None
                 for stream in self._streams:
                     stream.before_step = stream.target = None

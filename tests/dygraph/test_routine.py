@@ -233,6 +233,21 @@ def test_a_routine_step_keeps_no_tensor_and_explains_a_failure(paddle, nn):
     assert rec.failure.shapes[:2] == [(2, 7), (4, 6)]
 
 
+def test_a_stopped_watch_lets_go_of_its_observer(paddle):
+    from featscope._engines.paddle.dygraph.adapter import dispatcher
+
+    net = mlp()
+    optimizer = paddle.optimizer.SGD(0.01, parameters=net.parameters())
+    with featscope.watch(every=100) as rec:
+        for _ in range(8):
+            optimizer.clear_grad()
+            net(paddle.randn([4, 4])).square().mean().backward()
+            optimizer.step()
+        observer = weakref.ref(dispatcher.watchers[-1].observers[0])
+    gc.collect()
+    assert observer() is None and rec.steps == [0]
+
+
 def test_ctrl_c_at_any_point_of_a_routine_step(paddle):
     from featscope._engines.paddle.dygraph.adapter import dispatcher
 
