@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from functools import lru_cache
 from itertools import islice
-from typing import Any, Callable, Iterator, Mapping, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -25,8 +25,6 @@ from .documents import from_json, to_json, typed
 from .schema import MAX_NESTING, MAX_RANK
 
 _HEAD = struct.Struct("<III")  # tensors, summaries with their parts and iterations, outline length
-#: A row's dtype, shape and sequence lengths, and how many parts and passes it has.
-_Form = Tuple[str, Tuple[int, ...], Optional[Lod], int, int]
 
 
 class RowOutline(NamedTuple):
@@ -43,23 +41,24 @@ def encode_record(
     tracks: Sequence[int], snapshots: Sequence[SnapshotData], dtype_id: Callable[[str], int]
 ) -> bytes:
     rows = list(snapshots)
-    forms: list[_Form] = []
-    extras = []
     for row in rows:  # parts and iterations join the end of the list as they are met
-        summary, lod, _, parts, iterations, samples = row
-        if summary.minus_infs or summary.bulk or samples is not None:
-            extras.append((len(forms), summary.minus_infs, summary.bulk, samples))
-        forms.append((summary.dtype, summary.shape, lod, len(parts), len(iterations)))
-        if parts or iterations:
-            rows += parts + iterations
-    dtypes = tuple((name, dtype_id(name)) for name in sorted({form[0] for form in forms}))
-    outline_length, outline = _encode_outline(tuple(forms), dtypes)
+        if row.parts or row.iterations:
+            rows += row.parts + row.iterations
+    summaries, lods, _, parts, iterations, samples = _columns(rows, SnapshotData)
+    shapes, dtypes, *numbers, bins, minus_infs, bulks = _columns(summaries, Summary)
+    extras = []
+    if any(minus_infs) or any(bulks) or samples.count(None) < len(rows):
+        found = enumerate(zip(minus_infs, bulks, samples))
+        extras = [(index, *extra) for index, extra in found if extra != _Extra()]
+    outline_length, outline = _encode_outline(
+        (dtypes, shapes, lods, tuple(map(len, parts)), tuple(map(len, iterations))),
+        tuple((name, dtype_id(name)) for name in sorted(set(dtypes))),
+    )
 
-    columns = list(zip(*[row[0] for row in rows])) or [()] * len(Summary._fields)
-    floats = np.array(columns[2:6], np.float64)
-    counts = np.array(columns[9], np.int64).reshape(-1, BINS)
+    floats = np.array(numbers[:4], np.float64)
+    counts = np.array(bins, np.int64).reshape(-1, BINS)
     tallies = np.zeros((5, len(rows)), np.int64)
-    tallies[:3] = columns[6:9]
+    tallies[:3] = numbers[4:]
     tallies[3] = counts.sum(axis=1) + tallies[1] + tallies[2]
     tallies[4, : len(tracks)] = tracks
     return join_sections(
@@ -73,15 +72,18 @@ def encode_record(
     )
 
 
+def _columns(rows: Sequence[Any], kind: Any) -> list[Any]:
+    return list(zip(*rows)) or [()] * len(kind._fields)
+
+
 @lru_cache(maxsize=4)  # most steps have the same shapes as the one before
 def _encode_outline(
-    forms: tuple[_Form, ...],
-    dtypes: tuple[tuple[str, int], ...],
+    columns: tuple[Sequence[Any], ...], dtypes: tuple[tuple[str, int], ...]
 ) -> tuple[int, bytes]:
     dtype_ids = dict(dtypes)
     lods: dict[Lod | None, int] = {None: 0}
     numbers: list[int] = []
-    for dtype, shape, lod, parts, iterations in forms:
+    for dtype, shape, lod, parts, iterations in zip(*columns):
         numbers += (dtype_ids[dtype], parts, iterations, len(shape))
         numbers += [2 * size if size >= 0 else -2 * size - 1 for size in map(int, shape)]
         is_new = lod not in lods

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+from itertools import filterfalse
 from typing import Mapping
 
 import numpy as np
@@ -33,10 +34,9 @@ def write_summaries(
             dtypes.append(dtype)
         return dtypes.index(dtype)
 
-    for name in snapshots:
-        if name not in ids:
-            ids[name] = len(names)
-            names.append(name)
+    for name in filterfalse(ids.__contains__, snapshots):
+        ids[name] = len(names)
+        names.append(name)
     if len(names) > MAX_TRACKS:
         raise FeatscopeError(
             f"A stream can record {MAX_TRACKS:,} tensors, and this one has {len(names):,}. "

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 import sqlite3
+from bisect import bisect_right
 from functools import lru_cache
-from typing import Dict, Iterable, Iterator, Mapping, NamedTuple, Optional, Tuple
+from itertools import accumulate
+from operator import attrgetter
+from typing import Any, Dict, Iterable, Iterator, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -47,34 +50,29 @@ def arrays_of(snapshots: Mapping[str, SnapshotData]) -> Arrays:
 def on_host(arrays: Arrays) -> Arrays:
     """Download the values that an engine left on an accelerator until they were needed."""
     try:
-        return {key: np.asanyarray(array) for key, array in arrays.items()}
+        return dict(zip(arrays, map(np.asanyarray, arrays.values())))
     except (OSError, RuntimeError, MemoryError):
         # A device can fail for good, as after a bad label. The summaries are still worth keeping.
         return {key: array for key, array in arrays.items() if isinstance(array, np.ndarray)}
 
 
-def _chunks(arrays: Iterable[np.ndarray]) -> Iterator[bytes | memoryview]:
+def _chunks(arrays: Sequence[np.ndarray], starts: Sequence[int]) -> Iterator[bytes | memoryview]:
     """Small arrays share a chunk, and a large one is cut without being copied."""
-    small: list[bytes] = []
-    size = 0
-    for array in arrays:
-        if small and size + array.nbytes > _CHUNK:
-            yield b"".join(small)
-            small, size = [], 0
-        if array.nbytes > _CHUNK:
-            raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    first = 0
+    while starts[first] < starts[-1]:
+        stop = bisect_right(starts, starts[first] + _CHUNK) - 1
+        if stop == first:
+            raw = np.ascontiguousarray(arrays[first]).reshape(-1).view(np.uint8).data
             for start in range(0, len(raw), _CHUNK):
                 yield raw[start : start + _CHUNK]
-        elif array.nbytes:
-            small.append(array.tobytes())
-            size += array.nbytes
-    if small:
-        yield b"".join(small)
+        elif starts[stop] > starts[first]:
+            yield b"".join(map(np.ndarray.tobytes, arrays[first:stop]))
+        first = max(stop, first + 1)
 
 
 @lru_cache(maxsize=4)  # most steps have the same layout as the one before
-def _encode_layout(rows: tuple[tuple[Key, np.dtype, tuple[int, ...], int], ...]) -> bytes:
-    plain = [(*key, dtype.str, shape, start) for key, dtype, shape, start in rows]
+def _encode_layout(*columns: tuple[Any, ...]) -> bytes:
+    plain = [(*key, dtype.str, shape, start) for key, dtype, shape, start in zip(*columns)]
     return seal(("layouts",), to_json(plain))
 
 
@@ -96,22 +94,22 @@ def write_values(connection: sqlite3.Connection, stream: int, step: int, arrays:
     arrays = on_host(arrays)
     if not arrays:
         return
-    distinct: dict[int, tuple[np.ndarray, int]] = {}
-    rows = []
-    end = 0
-    for key, array in arrays.items():
-        if id(array) not in distinct:
-            distinct[id(array)] = array, end
-            end += array.nbytes
-        rows.append((key, array.dtype, array.shape, distinct[id(array)][1]))
-    blob = _encode_layout(tuple(rows))
+    ids = list(map(id, arrays.values()))
+    distinct = dict(zip(ids, arrays.values()))
+    starts = [0, *accumulate(map(attrgetter("nbytes"), distinct.values()))]
+    blob = _encode_layout(
+        tuple(arrays),
+        tuple(map(attrgetter("dtype"), arrays.values())),
+        tuple(map(attrgetter("shape"), arrays.values())),
+        tuple(map(dict(zip(distinct, starts)).get, ids)),
+    )
     recent = "SELECT id FROM layouts WHERE id > (SELECT max(id) - 8 FROM layouts) AND data = ?"
     (layout,) = connection.execute(recent, (blob,)).fetchone() or (
         connection.execute("INSERT INTO layouts VALUES (NULL, ?)", (blob,)).lastrowid,
     )
     connection.execute("INSERT INTO kept VALUES (?, ?, ?)", (stream, step, layout))
     start = 0
-    for chunk in _chunks(array for array, _ in distinct.values()):
+    for chunk in _chunks(list(distinct.values()), starts):
         check = checksum(("chunks", stream, step, start, blob[:4].hex()), chunk)
         connection.execute(
             "INSERT INTO chunks VALUES (?, ?, ?, ?, ?)", (stream, step, start, check, chunk)
