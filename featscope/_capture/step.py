@@ -6,7 +6,7 @@ import threading
 import time
 from dataclasses import replace
 from functools import cached_property
-from typing import Callable
+from typing import Any, Callable
 
 import numpy as np
 
@@ -49,7 +49,8 @@ class WatchedStep:
         self.index = index
         self.recorded = recorded
         self._stream = stream
-        self._queue: list[tuple[str, np.ndarray]] = []
+        #: A name and then its array. Pairs would be work for the garbage collector.
+        self._queue: list[Any] = []
         self._names: set[str] = set()
         self.started = time.perf_counter()
         self._thread = threading.get_ident()
@@ -102,9 +103,9 @@ class WatchedStep:
             return self._take(tensor, tapped)
 
     def queue(self, name: str, array: np.ndarray) -> None:
-        self._queue.append((name, array))
+        self._queue += name, array
         self._names.add(name)
-        if len(self._queue) >= _LONGEST_QUEUE:
+        if len(self._queue) >= 2 * _LONGEST_QUEUE:
             with self._stream.lock:
                 self._summarize_queue()
 
@@ -222,19 +223,30 @@ class WatchedStep:
             # The engine's thread may be appending while the timer's is here.
             queue = self._queue[:]
             del self._queue[: len(queue)]
-            graph, facts, see = self._stream.graph, self.facts, self._stream.monitor.see
-            put_small = self._values.put_small
-            summaries = summarize_many([array for _, array in queue])
-            for (name, array), summary in zip(queue, summaries):
-                tensor, tapped = (
-                    graph[name],
-                    Tapped(array, summary.dtype, array.shape, None, summary),
-                )
-                if summary.nans or summary.infs or not put_small(tensor, array, summary):
-                    self._take(tensor, tapped)
-                else:
-                    see(facts, tensor, summary, tapped)
+            names, arrays = queue[::2], queue[1::2]
+            self._take_small(names, arrays, summarize_many(arrays))
             self._changed = True
+
+    def _take_small(
+        self, names: list[str], arrays: list[np.ndarray], summaries: list[Summary]
+    ) -> None:
+        """In their order. Those between two that need a closer look are taken together."""
+        stream, ranks = self._stream, self._stream.batch_ranks(names)
+        unusual = [
+            index
+            for index, (one, rank) in enumerate(zip(summaries, ranks))
+            if rank is None or one.nans or one.infs or one.min != one.min
+        ]
+        start = 0
+        for stop in [*unusual, len(names)]:
+            usual = names[start:stop], arrays[start:stop], summaries[start:stop]
+            if start < stop and self._values.put_small(*usual, ranks[start:stop]):
+                stream.monitor.see_finite(self.facts, *usual)
+                start = stop
+            rest = slice(start, stop + 1)
+            for name, array, one in zip(names[rest], arrays[rest], summaries[rest]):
+                self._take(stream.graph[name], Tapped(array, one.dtype, one.shape, None, one))
+            start = stop + 1
 
     def _take(self, tensor: Tensor, tapped: Tapped) -> Summary:
         facts, values = self.facts, self._values

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import heapq
 import sys
+from itertools import repeat
+from operator import attrgetter
+from typing import Any, Sequence
 
 import numpy as np
 
 from featscope._core import Graph, SnapshotData, Summary, Tensor, counted
 from featscope._core.interrupts import uninterrupted
-from featscope._core.samples import sample_axis
 
 from .snapshots import Wanted, bytes_kept, copied, cut, samples_kept, without_values
 
@@ -55,16 +57,32 @@ class StepValues:
         if self._by_size is not None and size:
             heapq.heappush(self._by_size, (-size, name))
 
-    def put_small(self, tensor: Tensor, array: np.ndarray, summary: Summary) -> bool:
-        """A quick `put` for an array that needs no copy. False if it is not the usual case."""
+    def put_small(
+        self,
+        names: Sequence[str],
+        arrays: Sequence[np.ndarray],
+        summaries: Sequence[Summary],
+        ranks: Sequence[Any],
+    ) -> bool:
+        """A quick `put` for arrays that need no copy. False if it is not the usual case.
+
+        An array's first axis counts samples if it has at least its number of `ranks`.
+        """
         first, others, on_any_axis = self.wanted
-        has_room = self._by_size is None and self.size + array.nbytes <= self._for_samples
-        if not has_room or not first or others or on_any_axis or tensor.name in self.snapshots:
+        is_new = self.snapshots.keys().isdisjoint(names) and len(set(names)) == len(names)
+        if self._by_size is not None or not first or others or on_any_axis or not is_new:
             return False
-        if sample_axis(tensor, array.shape) == 0 and first < len(array):
-            array = array[:first].copy()
-        self.snapshots[tensor.name] = SnapshotData(summary, None, array)
-        self.size += array.nbytes
+        kept = [
+            array[:first].copy() if array.ndim >= rank and len(array) > first else array
+            for array, rank in zip(arrays, ranks)
+        ]
+        size = self.size + sum(map(attrgetter("nbytes"), kept))
+        if size > self._for_samples:
+            return False
+        # SnapshotData(summary, None, array) would run Python code for each tensor.
+        rows = zip(summaries, repeat(None), kept, repeat(()), repeat(()), repeat(None))
+        self.snapshots.update(zip(names, map(tuple.__new__, repeat(SnapshotData), rows)))
+        self.size = size
         return True
 
     def shrink(self, budget: int) -> bool:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import sys
 import threading
 from dataclasses import replace
-from typing import Any, Iterable, Mapping
+from functools import lru_cache, partial
+from typing import Any, Iterable, Mapping, Sequence
 
 from featscope._analysis import Monitor
 from featscope._core import Failure, Graph, Namer, Op, Tensor
+from featscope._core.samples import sample_axis
 
 from .snapshots import Wanted
 from .writer import RunWriter
@@ -37,6 +39,8 @@ class StreamWriter:
         self.seconds = 0.0
         self._wanted: dict[str, bool] = {}
         self._wanted_revision = -1
+        self._rank_of = lru_cache(maxsize=None)(partial(_batch_rank, graph))
+        self._ranks_revision = -1
         self._chosen: frozenset[str] = frozenset()
         self._skipped: dict[str, str] = {}
         self._recorded: set[str] = set()
@@ -59,6 +63,13 @@ class StreamWriter:
             )
             self._wanted[name] = wanted
         return wanted
+
+    def batch_ranks(self, names: Sequence[str]) -> list[int | None]:
+        """The rank from which each one's first axis counts samples. An input has None."""
+        if self._ranks_revision != self.graph.revision:
+            self._ranks_revision = self.graph.revision
+            self._rank_of.cache_clear()
+        return list(map(self._rank_of, names))
 
     def skip(self, name: str, reason: str) -> None:
         if name not in self._recorded:
@@ -97,6 +108,14 @@ class StreamWriter:
         if reasons != self._stored_skipped:
             store.set_skipped(self.name, reasons)
             self._stored_skipped = reasons
+
+
+def _batch_rank(graph: Graph, name: str) -> int | None:
+    tensor = graph[name]
+    if tensor.kind == "input":
+        return None
+    rank = max(len(tensor.shape or ()), 1)
+    return rank if sample_axis(tensor, [1] * rank) == 0 else sys.maxsize
 
 
 def running_cell() -> int | None:

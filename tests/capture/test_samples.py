@@ -1,6 +1,7 @@
 """Keeping the sample that a finding or a failure points at, and saying which samples are there."""
 
 import tracemalloc
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -73,16 +74,38 @@ def test_each_device_keeps_its_own_values_in_each_pass(tmp_path):
     assert "pass 0, device 1" in repr(snap.iterations[0].parts[1])
 
 
-def test_queued_tensors_are_recorded_as_added_ones_are():
-    arrays = {"x": batch(), "ids": np.arange(8), "half": batch().astype("f2"), "bad": batch(bad=5)}
-    added, run = record([arrays]), ArrayRun()
-    run.step(arrays, queued=True)
-    queued = run.stop()
+SMALL = [
+    *(batch(), batch(2), batch(bad=5), batch(0), batch().astype("f2"), batch().astype("f8")),
+    *(np.arange(8), np.array(3, "f4"), batch().reshape(8, 5, 1), np.tile(batch(), 300)),
+]
+
+
+@pytest.mark.filterwarnings("ignore:The recording is empty")
+@given(
+    st.lists(st.lists(st.sampled_from(SMALL), min_size=1, max_size=7), min_size=1, max_size=2),
+    st.sampled_from([{}, {"samples": 0}, {"samples": 1}, {"samples": None}, {"budget": "100KB"}]),
+    st.fixed_dictionaries(
+        {"batch_axis": st.sampled_from([0, 1, None]), "shape": st.sampled_from([None, (8, 5)])}
+    ),
+)
+def test_queued_tensors_are_recorded_as_added_ones_are(steps, options, fields):
+    def recorded(queued):
+        run = ArrayRun(**options)
+        for arrays in steps:
+            run.step({f"t{at}": one for at, one in enumerate(arrays)}, queued=queued, **fields)
+        return run.stop()
+
+    def kept(snapshot):
+        with suppress(featscope.FeatscopeError):
+            return snapshot.values
+
+    added, queued = recorded(False), recorded(True)
     assert queued.findings == added.findings
-    for name in arrays:
-        ours, theirs = queued[name].last, added[name].last
-        assert (repr(ours), ours.samples) == (repr(theirs), theirs.samples)
-        np.testing.assert_equal((ours.values, ours.histogram), (theirs.values, theirs.histogram))
+    for step, arrays in enumerate(steps):
+        for at in range(len(arrays)):
+            ours, theirs = queued[f"t{at}"].at(step), added[f"t{at}"].at(step)
+            assert (repr(ours), ours.samples) == (repr(theirs), theirs.samples)
+            np.testing.assert_equal((kept(ours), ours.histogram), (kept(theirs), theirs.histogram))
 
 
 @pytest.mark.parametrize("rows", [1, 8])

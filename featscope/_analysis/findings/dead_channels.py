@@ -79,6 +79,11 @@ class _Activity:
     is_explained: bool = False
 
 
+def may_be_silent(summary: Summary) -> bool:
+    """Whether it looks like a ReLU's output, or like values that one would mostly cut off."""
+    return (summary.min == 0 and summary.zeros > 0) or summary.mean < -0.5 * summary.std
+
+
 class DeadChannels:
     def __init__(self, context: Context) -> None:
         self._context = context

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from itertools import compress
+from typing import Sequence
+
+import numpy as np
+
 from featscope._core import Finding, Graph, StepFacts, Summary, Tapped, Tensor
 
 from .bad_shape import BadShape
 from .context import Context
-from .dead_channels import DeadChannels
+from .dead_channels import DeadChannels, may_be_silent
 from .eval_input import EvalInput
 from .exploding import Exploding
 from .graph_rules import GraphRules
@@ -55,8 +60,22 @@ class Monitor:
             self._bad_shape.see(facts, tensor, summary)
         elif tensor.kind == "input":
             self._eval_input.see(tensor, summary, tapped)
-        elif (summary.zeros and summary.min == 0) or summary.mean < -0.5 * summary.std:
+        elif may_be_silent(summary):
             self._dead_channels.see(facts, tensor, summary, tapped)
+
+    def see_finite(
+        self,
+        facts: StepFacts,
+        names: Sequence[str],
+        arrays: Sequence[np.ndarray],
+        summaries: Sequence[Summary],
+    ) -> None:
+        """A quick `see` for tensors that are no inputs, and have values that are all finite."""
+        graph, see = self._context.graph, self._dead_channels.see
+        for name, array, one in compress(
+            zip(names, arrays, summaries), map(may_be_silent, summaries)
+        ):
+            see(facts, graph[name], one, Tapped(array, one.dtype, one.shape, None, one))
 
     def review(self, facts: StepFacts) -> list[Finding]:
         """The new findings. A step may be reviewed again as it grows."""
