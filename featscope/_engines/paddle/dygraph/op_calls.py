@@ -43,7 +43,12 @@ _METHODS = {
     "copy_": "copy_",
     "detach": "detach",
 }
-_NOT_OPS = ("run_program", "parameter", "set_parameter")
+# An optimizer's ops belong to no step, and it runs one for each parameter.
+_UPDATES = (
+    *("sgd_", "momentum_", "adam_", "adamw_", "adamax_", "adadelta_", "adagrad_", "asgd_"),
+    *("lamb_", "nadam_", "radam_", "rmsprop_", "rprop_", "merged_adam_", "merged_momentum_"),
+)
+_NOT_OPS = ("run_program", "parameter", "set_parameter", *_UPDATES)
 
 
 def install(patches: Patches) -> None:

@@ -106,7 +106,8 @@ def _hooked_update(original: Function) -> Function:
 
 
 def _note_update(trace: Trace, optimizer: Any) -> None:
-    parameters = tensors_in(paddle.Tensor, [getattr(optimizer, "_parameter_list", None)])
+    entries = getattr(optimizer, "_parameter_list", None) or ()
+    parameters = (one for entry in entries for one in tensors_in(paddle.Tensor, [entry]))
     if trace.went_backward and any(map(trace.tree.parameter, parameters)):
         # After an overflow GradScaler tells the optimizer to leave the parameters alone.
         overflow = getattr(optimizer, "_auxiliary_vars", {}).get("found_inf")
