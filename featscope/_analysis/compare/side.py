@@ -11,7 +11,7 @@ import numpy as np
 
 from featscope._core import Failure, Graph, Piece, SnapshotData, Summary, Tensor
 
-from .nodes import Structure, quantised_scales
+from .structure import Structure, quantised_scales
 
 _OUTPUT = re.compile(r"@?output(\[.*\])?")
 
