@@ -35,8 +35,8 @@ class ArrayRun:
         for name, array in arrays.items():
             target.graph.add(Tensor(name, "activation", op_of("scale"), inputs, **fields))
             inputs = (name,)
-            if step.recorded and target.wants(name) and queued:
-                step.queue(name, array)
+            if step.recorded and target.wants(name) and queued and array.dtype == "float32":
+                step.queue(name, array.shape, array.tobytes())
             elif step.recorded and target.wants(name):
                 step.add(name, array if isinstance(array, Tapped) else Tapped.of(array))
         step.end()

@@ -149,8 +149,8 @@ class Collector:
             self._take(self.graph[name], tapped)
         return _NO_SUMMARY
 
-    def queue(self, name: str, array: np.ndarray) -> None:
-        self.add(name, Tapped(array, array.dtype.name, array.shape))
+    def queue(self, name: str, shape: tuple[int, ...], values: bytes | memoryview) -> None:
+        self.add(name, Tapped.of(np.frombuffer(values, np.float32).reshape(shape)))
 
     def expect(self, name: str) -> None:
         pass

@@ -6,22 +6,19 @@ import threading
 import time
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Callable
-
-import numpy as np
 
 from featscope._analysis import explain
 from featscope._core import Crash, Failure, Finding, Piece, StepFacts, Summary, Tapped, Tensor
 from featscope._core.interrupts import uninterrupted
 from featscope._engines.incidents import examined
-from featscope._summary import summarize_many
 
+from .queued import QUEUE_BYTES, Queued, queue_memory
 from .snapshots import KEPT_PASSES, is_same, join, part_starts, summarized
 from .step_values import StepValues
 from .stream_writer import StreamWriter
 
-#: The queue holds whole tensors, so its length is bounded.
-_LONGEST_QUEUE = 512
 #: Samples that are kept in case a finding points at them.
 _MOST_SUSPECTS = 8
 #: A step that rests for this many seconds is written, though it may still grow.
@@ -44,12 +41,14 @@ class WatchedStep:
     _changed = False
     _values_written = False
     _pinned = False
+    #: The values of the tensors in `_queue`.
+    _queue_memory: Any = None
 
     def __init__(self, stream: StreamWriter, index: int, recorded: bool) -> None:
         self.index = index
         self.recorded = recorded
         self._stream = stream
-        #: A name and then its array. Pairs would be work for the garbage collector.
+        #: The entries for a `Queued`. Tuples would be work for the garbage collector.
         self._queue: list[Any] = []
         self._names: set[str] = set()
         self.started = time.perf_counter()
@@ -102,12 +101,20 @@ class WatchedStep:
                 tapped = join(tapped, tensor)
             return self._take(tensor, tapped)
 
-    def queue(self, name: str, array: np.ndarray) -> None:
-        self._queue += name, array
-        self._names.add(name)
-        if len(self._queue) >= 2 * _LONGEST_QUEUE:
-            with self._stream.lock:
+    def queue(self, name: str, shape: tuple[int, ...], values: bytes | memoryview) -> None:
+        with self._stream.lock:
+            queue = self._queue
+            start = queue[-1] if queue else 0
+            stop = start + len(values)
+            if stop > QUEUE_BYTES:
                 self._summarize_queue()
+                self.queue(name, shape, values)
+                return
+            if not queue:
+                self._queue_memory = queue_memory()
+            self._queue_memory[start:stop] = values
+            queue += name, shape, stop
+            self._names.add(name)
 
     def expect(self, name: str) -> None:
         self._names.add(name)
@@ -220,32 +227,33 @@ class WatchedStep:
         if not self._queue:
             return
         with uninterrupted():
-            # The engine's thread may be appending while the timer's is here.
-            queue = self._queue[:]
-            del self._queue[: len(queue)]
-            names, arrays = queue[::2], queue[1::2]
-            self._take_small(names, arrays, summarize_many(arrays))
+            entries, memory = self._queue, self._queue_memory
+            self._queue, self._queue_memory = [], None
+            queued = Queued(entries, memory)
+            self._take_small(queued)
+            queued.release()
             self._changed = True
 
-    def _take_small(
-        self, names: list[str], arrays: list[np.ndarray], summaries: list[Summary]
-    ) -> None:
+    def _take_small(self, queued: Queued) -> None:
         """In their order. Those between two that need a closer look are taken together."""
-        stream, ranks = self._stream, self._stream.batch_ranks(names)
+        stream, names = self._stream, queued.names
+        ranks = stream.batch_ranks(names)
         unusual = [
             index
-            for index, (one, rank) in enumerate(zip(summaries, ranks))
+            for index, (one, rank) in enumerate(zip(queued.summaries, ranks))
             if rank is None or one.nans or one.infs or one.min != one.min
         ]
         start = 0
         for stop in [*unusual, len(names)]:
-            usual = names[start:stop], arrays[start:stop], summaries[start:stop]
-            if start < stop and self._values.put_small(*usual, ranks[start:stop]):
-                stream.monitor.see_finite(self.facts, *usual)
+            if start < stop and self._values.put_small(queued, slice(start, stop), ranks):
+                summaries = queued.summaries
+                wanted = stream.monitor.wants_to_see(summaries[start:stop])
+                for index in compress(range(start, stop), wanted):
+                    tensor = stream.graph[names[index]]
+                    stream.monitor.see(self.facts, tensor, summaries[index], queued.tapped(index))
                 start = stop
-            rest = slice(start, stop + 1)
-            for name, array, one in zip(names[rest], arrays[rest], summaries[rest]):
-                self._take(stream.graph[name], Tapped(array, one.dtype, one.shape, None, one))
+            for index in range(start, min(stop + 1, len(names))):
+                self._take(stream.graph[names[index]], queued.tapped(index))
             start = stop + 1
 
     def _take(self, tensor: Tensor, tapped: Tapped) -> Summary:
@@ -389,7 +397,7 @@ class WatchedStep:
             self.is_open = False
             # An engine may leave the step in a reference cycle, and no tensor may wait there.
             self.before_flush = self.on_non_finite = self.reread = self.evidence = None
-            self._queue.clear()
+            self._queue, self._queue_memory = [], None
             vars(self).pop("facts", None)
             if vars(self).pop("_values", None):
                 self._stream.run.holding.pop(self._stream.name, None)

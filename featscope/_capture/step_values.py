@@ -8,11 +8,10 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any, Sequence
 
-import numpy as np
-
-from featscope._core import Graph, SnapshotData, Summary, Tensor, counted
+from featscope._core import Graph, SnapshotData, Tensor, counted
 from featscope._core.interrupts import uninterrupted
 
+from .queued import Queued
 from .snapshots import Wanted, bytes_kept, copied, cut, samples_kept, without_values
 
 
@@ -57,25 +56,13 @@ class StepValues:
         if self._by_size is not None and size:
             heapq.heappush(self._by_size, (-size, name))
 
-    def put_small(
-        self,
-        names: Sequence[str],
-        arrays: Sequence[np.ndarray],
-        summaries: Sequence[Summary],
-        ranks: Sequence[Any],
-    ) -> bool:
-        """A quick `put` for arrays that need no copy. False if it is not the usual case.
-
-        An array's first axis counts samples if it has at least its number of `ranks`.
-        """
-        first, others, on_any_axis = self.wanted
+    def put_small(self, queued: Queued, span: slice, ranks: Sequence[Any]) -> bool:
+        """A quick `put` for these of the queued tensors. False if it is not the usual case."""
+        (first, others, on_any_axis), names = self.wanted, queued.names[span]
         is_new = self.snapshots.keys().isdisjoint(names) and len(set(names)) == len(names)
         if self._by_size is not None or not first or others or on_any_axis or not is_new:
             return False
-        kept = [
-            array[:first].copy() if array.ndim >= rank and len(array) > first else array
-            for array, rank in zip(arrays, ranks)
-        ]
+        summaries, kept = queued.summaries[span], queued.first_samples(span, ranks, first)
         size = self.size + sum(map(attrgetter("nbytes"), kept))
         if size > self._for_samples:
             return False

@@ -68,8 +68,8 @@ class Step(Protocol):
     def add(self, name: str, tapped: Tapped) -> Summary:
         """Summarise a tensor of the graph and copy what is kept, before returning."""
 
-    def queue(self, name: str, array: np.ndarray) -> None:
-        """Hand over a small array for good. All are summarised in one call of the kernel."""
+    def queue(self, name: str, shape: tuple[int, ...], values: bytes | memoryview) -> None:
+        """Copy the bytes of a small float32 tensor. One call of the kernel summarises all."""
 
     def expect(self, name: str) -> None:
         """Count a tensor as added, though it comes only with `before_flush`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import lru_cache, partial
 from itertools import accumulate, compress, repeat
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 
@@ -38,8 +38,6 @@ _FLOAT32, _FLOAT64, _INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtyp
 _SMALL = 1 << 16
 #: The `stops` for a single tensor.
 _ALL = np.array([2**62], _INT64)
-#: The dtypes that share one call of the kernel, with their names.
-_BATCHED = {_FLOAT32: "float32", np.dtype(np.float16): "float16"}
 
 _broken: list[Exception] = []
 
@@ -74,46 +72,45 @@ def summarize(array: np.ndarray, dtype: str) -> Summary:
     # numba may run Python to find an argument's type, and turns Ctrl-C there into a SystemError.
     with uninterrupted():
         if _run(array, tally, counts, SCAN, BIN):
-            return _summaries([array], [dtype], tally, counts)[0]
+            return _summaries([array.shape], dtype, tally, counts, lambda _: array)[0]
     return reference.summarize(array, dtype)
 
 
-def summarize_many(arrays: Sequence[np.ndarray]) -> list[Summary]:
-    """The summaries of small arrays. One call of the kernel serves all of float32 and float16."""
-    dtypes = [_BATCHED.get(array.dtype) for array in arrays]
-    batch = [array for array, dtype in zip(arrays, dtypes) if dtype]
-    kernel = load_kernel(_FLOAT32) if batch else None
+def summarize_many(numbers: np.ndarray, shapes: Sequence[tuple[int, ...]]) -> list[Summary]:
+    """For tensors of float32 that lie end to end. One call of the kernel serves them all."""
+    starts = list(accumulate(map(math.prod, shapes), initial=0))
+
+    def array_at(index: int) -> np.ndarray:
+        return numbers[starts[index] : starts[index + 1]].reshape(shapes[index])
+
+    kernel = load_kernel(_FLOAT32)
     if kernel is None:
-        return [summarize(array, array.dtype.name) for array in arrays]
-    with np.errstate(all="ignore"):  # a signalling NaN
-        numbers = np.concatenate(batch, axis=None, dtype=_FLOAT32)
-    stops = np.fromiter(accumulate([array.size for array in batch]), _INT64, len(batch))
-    tallies, counts = np.zeros((len(batch), ENTRIES)), np.zeros((len(batch), BINS), _INT64)
-    kernel(numbers, stops, tallies, counts, SCAN | BIN)
-    batched = iter(_summaries(batch, list(filter(None, dtypes)), tallies, counts))
-    return [
-        next(batched) if dtype else summarize(array, array.dtype.name)
-        for array, dtype in zip(arrays, dtypes)
-    ]
+        return [reference.summarize(array_at(index), "float32") for index in range(len(shapes))]
+    tallies, counts = np.zeros((len(shapes), ENTRIES)), np.zeros((len(shapes), BINS), _INT64)
+    kernel(numbers, np.array(starts[1:], _INT64), tallies, counts, SCAN | BIN)
+    return _summaries(shapes, "float32", tallies, counts, array_at)
 
 
 def _summaries(
-    arrays: Sequence[np.ndarray], dtypes: Sequence[str], tallies: np.ndarray, counts: np.ndarray
+    shapes: Sequence[tuple[int, ...]],
+    dtype: str,
+    tallies: np.ndarray,
+    counts: np.ndarray,
+    array_at: Callable[[int], np.ndarray],
 ) -> list[Summary]:
     floats = tallies[:, :ZEROS].T.tolist()
     zeros, nans, infs, minus, verdicts = tallies[:, ZEROS : VERDICT + 1].T.astype(_INT64).tolist()
-    shapes = [array.shape for array in arrays]
-    rows = zip(shapes, dtypes, *floats, zeros, nans, infs, counts, minus, repeat(None))
+    rows = zip(shapes, repeat(dtype), *floats, zeros, nans, infs, counts, minus, repeat(None))
     # Summary(*row) would run Python code for each tensor.
     summaries: list[Any] = list(map(tuple.__new__, repeat(Summary), rows))
-    for index in compress(range(len(arrays)), verdicts):
-        array = arrays[index]
+    for index in compress(range(len(shapes)), verdicts):
+        array = array_at(index)
         if verdicts[index] == CROWDED:
             summaries[index] = with_end_bins(
                 summaries[index], partial(_range_between, array), partial(_count_bins, array)
             )
         else:
-            summaries[index] = reference.summarize(array, dtypes[index])
+            summaries[index] = reference.summarize(array, dtype)
     return summaries
 
 

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import featscope
+from featscope._capture.queued import QUEUE_BYTES
 from featscope._capture.snapshots import Wanted, bytes_kept, cut, summarized
 from featscope._core import Op, Tapped, Tensor
 
@@ -106,6 +107,20 @@ def test_queued_tensors_are_recorded_as_added_ones_are(steps, options, fields):
             ours, theirs = queued[f"t{at}"].at(step), added[f"t{at}"].at(step)
             assert (repr(ours), ours.samples) == (repr(theirs), theirs.samples)
             np.testing.assert_equal((kept(ours), ours.histogram), (kept(theirs), theirs.histogram))
+
+
+def test_more_tensors_than_one_queue_holds():
+    rng, run = np.random.default_rng(0), ArrayRun()
+    steps = [{f"t{at}": rng.random((8, 1000 + at), "f4") for at in range(80)} for _ in range(2)]
+    assert sum(one.nbytes for one in steps[0].values()) > 2 * QUEUE_BYTES
+    for arrays in steps:
+        run.step(arrays, queued=True)
+    rec = run.stop()
+    for step, arrays in enumerate(steps):
+        for name, array in arrays.items():
+            snap = rec[name].at(step)
+            assert (snap.shape, snap.min, snap.max) == (array.shape, array.min(), array.max())
+            np.testing.assert_equal(snap.values, array[:4])
 
 
 @pytest.mark.parametrize("rows", [1, 8])

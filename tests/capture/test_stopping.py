@@ -80,7 +80,7 @@ def test_a_resting_step_reaches_the_file_by_itself_and_can_still_grow(tmp_path):
     for name in "xy":
         stream.graph.add(Tensor(name, "activation", Op()))
     step = stream.begin()
-    step.queue("x", np.float32([[np.nan, 1]]))
+    step.queue("x", (1, 2), np.float32([np.nan, 1]).tobytes())
     step.rest()
     other = featscope.load(tmp_path / "run.featscope")
     deadline = time.monotonic() + 30
@@ -105,7 +105,7 @@ def test_curves_checks_and_last_findings_are_stored(tmp_path):
         if step.recorded:
             step.facts.device = "gpu"
             step.facts.checked.append("the optimizer")
-            step.queue("x", np.ones(1, "float32"))
+            step.queue("x", (1,), np.float32(1).tobytes())
         step.end()
     stream.add_to_curves(2499, {"gradient norm": np.inf})
     late = Finding("no-step", "", 2499, "The optimizer never stepped.")

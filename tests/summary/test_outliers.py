@@ -57,7 +57,8 @@ def test_any_outliers_give_the_same_summary_by_every_route(outliers, scale, repe
     expected = reference.summarize(values, "float32")
     finite = values[np.isfinite(values)].astype(float)
     assert expected.counts.tolist() == np.histogram(finite, histogram_edges(expected))[0].tolist()
-    for summary in summarize(values, "float32"), summarize_many([values[:3], values])[1]:
+    together = summarize_many(np.concatenate([values[:3], values]), [(3,), values.shape])
+    for summary in summarize(values, "float32"), together[1]:
         assert (summary.bulk, summary.counts.tolist()) == (expected.bulk, expected.counts.tolist())
         assert summary.minus_infs == np.isneginf(values).sum()
 

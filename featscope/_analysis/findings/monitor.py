@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import compress
-from typing import Sequence
-
-import numpy as np
+from typing import Iterable, Iterator
 
 from featscope._core import Finding, Graph, StepFacts, Summary, Tapped, Tensor
 
@@ -63,19 +60,9 @@ class Monitor:
         elif may_be_silent(summary):
             self._dead_channels.see(facts, tensor, summary, tapped)
 
-    def see_finite(
-        self,
-        facts: StepFacts,
-        names: Sequence[str],
-        arrays: Sequence[np.ndarray],
-        summaries: Sequence[Summary],
-    ) -> None:
-        """A quick `see` for tensors that are no inputs, and have values that are all finite."""
-        graph, see = self._context.graph, self._dead_channels.see
-        for name, array, one in compress(
-            zip(names, arrays, summaries), map(may_be_silent, summaries)
-        ):
-            see(facts, graph[name], one, Tapped(array, one.dtype, one.shape, None, one))
+    def wants_to_see(self, summaries: Iterable[Summary]) -> Iterator[bool]:
+        """Which need `see`, of tensors that are no inputs and have values that are all finite."""
+        return map(may_be_silent, summaries)
 
     def review(self, facts: StepFacts) -> list[Finding]:
         """The new findings. A step may be reviewed again as it grows."""

@@ -137,9 +137,9 @@ class Framework(ABC):
         It may raise `Unreadable`.
         """
 
-    def small_array(self, tensor: Any, shape: Any) -> np.ndarray | None:
-        """Hot. A copy for `Step.queue`, if the tensor is a small one on the host."""
-        return None
+    def stamp_and_bytes(self, tensor: Any) -> tuple[Stamp, memoryview | None]:
+        """Hot. If `Step.queue` can take the tensor, its bytes too. They are not a copy."""
+        return self.stamp(tensor), None
 
     @abstractmethod
     def check_finite(self, tensor: Any) -> Any:

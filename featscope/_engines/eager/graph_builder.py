@@ -20,6 +20,8 @@ class GraphBuilder:
         self.graph = Graph()
         #: For each name, the inputs and the line with which the graph was last brought up to date.
         self.declared: dict[str, tuple[Any, Site]] = {}
+        #: By the name of the tensor before it, the `KnownLeaf` that was last called there.
+        self.next_leaves: dict[str | None, Any] = {}
         #: By id, the leaf layers inside which other layers have run.
         self.calling_leaves: set[int] = set()
         #: The next new tensor goes after this one.

@@ -48,6 +48,8 @@ class Tree:
         self._framework = framework
         #: The layers that the model runs without owning them, each with its parameters' prefix.
         self._adopted: list[tuple[Place, str]] = []
+        #: Grows whenever paths may have changed.
+        self.revision = 0
         self.refresh()
 
     @property
@@ -55,6 +57,7 @@ class Tree:
         return [place for place in self._parameters.values() if place.ref() is not None]
 
     def refresh(self) -> None:
+        self.revision += 1
         self._layers: dict[int, Place] = {}
         self._parameters: dict[int, Place] = {}
         self.has_time_major_layer = False

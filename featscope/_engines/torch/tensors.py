@@ -63,9 +63,9 @@ def record(step: Step, name: str, tensor: Any) -> Any:
         tapped = _read(plain)
     array = tapped.data
     # The sum of squares is the quickest test that NumPy has. If it overflows, `add` decides.
-    is_small = 0 < array.size <= SMALL_TENSOR and tapped.dtype in ("float32", "float64")
+    is_small = 0 < array.size <= SMALL_TENSOR and tapped.dtype == "float32"
     if is_small and isfinite(np.vdot(array, array)):
-        step.queue(name, array.copy())
+        step.queue(name, array.shape, array.tobytes())
         return True
     summary = step.add(name, tapped)
     return not (summary.nans or summary.infs)

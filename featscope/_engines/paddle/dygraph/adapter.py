@@ -61,7 +61,7 @@ class Dygraph(Framework):
     quick_stamp = staticmethod(tensors.quick_stamp)
     read = staticmethod(tensors.read)
     record = staticmethod(tensors.record)
-    small_array = staticmethod(tensors.small_array)
+    stamp_and_bytes = staticmethod(tensors.stamp_and_bytes)
     check_finite = staticmethod(tensors.check_finite)
 
     gradients_enabled = staticmethod(paddle.is_grad_enabled)

@@ -17,7 +17,7 @@ from featscope._engines.eager import (
     Unreadable,
     from_device,
 )
-from featscope._engines.paddle.workarounds.memory import is_surely_finite, view_of
+from featscope._engines.paddle.workarounds.memory import MEMORY, is_surely_finite, view_of
 from featscope._engines.protocol import SMALL_TENSOR, Step
 
 from .arrays import PaddleArrays
@@ -36,6 +36,8 @@ _HAS_ONLY_CPU = not (
     or paddle.device.is_compiled_with_ipu()
     or paddle.device.get_all_custom_device_type()
 )
+# `in` looks for the object itself first, and Paddle's `==` is slow.
+_FLOAT32 = (paddle.float32,)
 _NO_MEMORY = "Paddle gave it no memory, or had already freed it."
 
 
@@ -62,19 +64,25 @@ def record(step: Step, name: str, tensor: Any) -> bool | None:
         if prod(shape) <= SMALL_TENSOR:
             array = _to_numpy(tensor)
             # The sum of squares is NumPy's quickest test. If it overflows, `add` decides.
-            if array.dtype.char in "fd" and isfinite(np.vdot(array, array)):
-                step.queue(name, array)
+            if array.dtype.char == "f" and isfinite(np.vdot(array, array)):
+                step.queue(name, array.shape, array.tobytes())
                 return True
     summary = step.add(name, read(tensor))
     return not (summary.nans or summary.infs)
 
 
-def small_array(tensor: Any, shape: Any) -> np.ndarray | None:
-    is_small = 0 < prod(shape) <= SMALL_TENSOR and (not shape or min(shape) > 0)
-    if is_small and tensor.is_dense() and tensor._is_initialized() and is_on_host(tensor):
-        array: np.ndarray = _to_numpy(tensor)
-        return array if array.dtype.char in "fd" else None
-    return None
+def stamp_and_bytes(tensor: Any) -> tuple[Stamp, memoryview | None]:
+    if not tensor.is_dense():
+        return stamp(tensor), None
+    shape, dtype = tuple(tensor.shape), tensor.dtype
+    found = shape, dtype, tensor._inplace_version(), not tensor.stop_gradient
+    size = prod(shape)
+    is_small = 0 < size <= SMALL_TENSOR and (not shape or min(shape) > 0) and dtype in _FLOAT32
+    if is_small and (_HAS_ONLY_CPU or is_on_host(tensor)):
+        address = tensor.data_ptr()  # It is 0 or None if there is no memory.
+        if address and tensor.is_contiguous():
+            return found, MEMORY[address - 1 : address - 1 + 4 * size]
+    return found, None
 
 
 def check_finite(tensor: Any) -> Any:

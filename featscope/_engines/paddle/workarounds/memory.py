@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 #: Beyond this many values, NumPy is quicker at checking them.
 _FEW = 4096
 #: The byte at each address, from 1 on. ctypes refuses a null pointer.
-_MEMORY = ctypes.cast(1, ctypes.POINTER(ctypes.c_char))
+MEMORY = memoryview((ctypes.c_char * (sys.maxsize - 1)).from_address(1)).cast("B").toreadonly()
 
 
 class _Loan:
@@ -46,7 +47,7 @@ def is_surely_finite(address: int, count: int) -> bool:
     """
     if count > _FEW:
         return False
-    highest: Any = _MEMORY[address + 2 : address - 1 + 4 * count : 4]
+    highest = MEMORY[address + 2 : address - 1 + 4 * count : 4].tobytes()
     return 0x7F not in highest and 0xFF not in highest
 
 
