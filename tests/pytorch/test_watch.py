@@ -145,6 +145,17 @@ def test_tracing_and_transforms_are_no_steps(torch, nn):
     assert (rec.steps, rec.failure) == ([0], None)
 
 
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
+def test_a_model_is_traced_as_it_is_without_a_watch(torch, nn):
+    net, x = nn.Sequential(nn.Linear(2, 3), nn.ReLU()), torch.randn(4, 2)
+    expected = torch.jit.trace(net, x, check_trace=False).inlined_graph
+    with featscope.watch(net, "*") as rec:
+        net(x)
+        traced = torch.jit.trace(net, x, check_trace=False).inlined_graph
+    assert [node.kind() for node in traced.nodes()] == [node.kind() for node in expected.nodes()]
+    assert rec.names == ["input[input]", "0", "1", "output"]
+
+
 def test_the_users_own_modes_begin_and_end_as_usual(torch, nn):
     class Counting(torch.overrides.TorchFunctionMode):
         calls = 0

@@ -40,7 +40,7 @@ _NOT_OPS = frozenset(
     )
 )
 
-_is_compiling = torch.compiler.is_compiling
+_is_compiling, _is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
 _ATTENTION = torch.nn.functional.multi_head_attention_forward
 #: Older versions of PyTorch cannot show the ops inside one of their functions.
 _redispatch = getattr(torch.overrides, "redispatch_function", None)
@@ -49,7 +49,7 @@ _redispatch = getattr(torch.overrides, "redispatch_function", None)
 class _OpMode(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if _is_compiling():
+        if _is_compiling() or _is_tracing():
             return func(*args, **kwargs)
         if func is _ATTENTION and _redispatch:
             with self:  # It holds two linear layers and the attention, which are each an op.
