@@ -29,6 +29,7 @@ UPSETS = [
     *("evaluation", "no grad", "eval mode", "part alone", "clear too soon", "clear the layer"),
     *("nan input", "inf loss", "bad shape", "bad loss", "overwritten", "interrupt", "zero rate"),
     *("read", "second watch", "fetch", "load", "late loss", "other batch size"),
+    *("update raises", "clear raises"),
 ]
 
 
@@ -71,10 +72,16 @@ def iterate(paddle, net, optimizer, criterion, rec, upset):
             net(x)
     if upset == "zero rate":
         optimizer.set_lr(0.0)
+    if upset == "update raises":
+        with mock.patch.object(optimizer, "_apply_optimize", side_effect=RuntimeError):
+            optimizer.step()
     if upset != "no update":
         optimizer.step()
     if upset == "clear the layer":
         net.clear_gradients()
+    elif upset == "clear raises":
+        with mock.patch.object(paddle.Tensor, "clear_gradient", side_effect=RuntimeError):
+            optimizer.clear_grad()
     elif upset != "no clear":
         optimizer.clear_grad()
     float(loss)

@@ -18,7 +18,8 @@ class QuietLoop(Protocol):
     backward_site: Site
     optimizer: weakref.ref[Any]
     rate_of: Callable[[Any], float]
-    #: Takes ("call", step, first input), ("backward",), ("update", learning rate) and ("clear",).
+    #: Takes ("call", step, first input), ("backward",), ("updating", learning rate), ("updated",)
+    #: and ("clear",).
     note: Callable[[tuple[Any, ...]], None]
 
 

@@ -157,12 +157,15 @@ class Routine:
         if not (self.expects == "update" and self._is_cleared and optimizer is self._optimizer()):
             return False
         try:
-            self._note(("update", self._rate_of(optimizer)))
+            self._note(("updating", self._rate_of(optimizer)))
         except Exception as error:  # The learning rate may come from the user's own code.
             self.trace.fault(error)
             return False
-        self.expects, self._is_cleared = "call", False
         return True
+
+    def finish_update(self) -> None:
+        self._note(("updated",))
+        self.expects, self._is_cleared = "call", False
 
     def take_clear(self, optimizer: Any) -> bool:
         if self.expects == "update" or optimizer is not self._optimizer():

@@ -24,8 +24,8 @@ class _Nesting(threading.local):
     optimizer: Any = None
 
     def __init__(self) -> None:
-        #: By the id of each optimizer between its two hooks: whether a routine took the update.
-        self.updates: dict[int, bool] = {}
+        #: By the id of each optimizer between its two hooks: the routine that took the update.
+        self.updates: dict[int, Routine | None] = {}
 
 
 class LoopHooks:
@@ -56,18 +56,31 @@ class LoopHooks:
 
         They run twice if a subclass calls its base class, and the update counts once.
         """
-        updates, routine = self._nesting.updates, self._dispatcher.routine
+        updates = self._nesting.updates
         # An update that raised has left its entry, but then a model has run since.
-        if id(optimizer) in updates and not self._here.now.scopes:
-            return
-        updates[id(optimizer)] = routine is not None and routine.take_update(optimizer)
-        if not updates[id(optimizer)] and self._adapter.is_followed(optimizer):
-            self.announce(LoopObserver.updating, optimizer)
+        if id(optimizer) not in updates or self._here.now.scopes:
+            updates[id(optimizer)] = self._begin_update(optimizer)
 
     def after_update(self, optimizer: Any) -> None:
-        is_counted = self._nesting.updates.pop(id(optimizer), True)
-        if not is_counted and self._adapter.is_followed(optimizer):
-            self.announce(self._updated, optimizer)
+        if id(optimizer) in self._nesting.updates:
+            self._end_update(optimizer, self._nesting.updates.pop(id(optimizer)))
+
+    def _begin_update(self, optimizer: Any) -> Routine | None:
+        routine = self._dispatcher.routine
+        if routine and not self._here.now.muted and routine.take_update(optimizer):
+            return routine
+        self._announce_if_followed(LoopObserver.updating, optimizer)
+        return None
+
+    def _end_update(self, optimizer: Any, routine: Routine | None) -> None:
+        if routine:
+            routine.finish_update()
+        else:
+            self._announce_if_followed(self._updated, optimizer)
+
+    def _announce_if_followed(self, event: Event, optimizer: Any) -> None:
+        if self._adapter.is_followed(optimizer):
+            self.announce(event, optimizer)
 
     def _updated(self, observer: LoopObserver, optimizer: Any) -> None:
         observer.updated(optimizer)
@@ -76,34 +89,32 @@ class LoopHooks:
             self._dispatcher.routine = Routine(steps, loop)
 
     def optimizer_made(self, original: Function) -> Function:
-        return self._around(original, None, LoopObserver.optimizer_made)
+        def made(optimizer: Any, _: None) -> None:
+            self._announce_if_followed(LoopObserver.optimizer_made, optimizer)
+
+        return self._around(original, None, made)
 
     def update(self, original: Function) -> Function:
-        return self._around(original, LoopObserver.updating, self._updated, Routine.take_update)
+        return self._around(original, self._begin_update, self._end_update)
 
     def optimizer_clears(self, original: Function) -> Function:
-        return self._around(original, None, LoopObserver.cleared, Routine.take_clear)
+        def cleared(optimizer: Any, _: None) -> None:
+            routine = self._dispatcher.routine
+            if not (routine and not self._here.now.muted and routine.take_clear(optimizer)):
+                self._announce_if_followed(LoopObserver.cleared, optimizer)
 
-    def _around(
-        self,
-        original: Function,
-        before: Event | None,
-        after: Event,
-        take: Callable[[Routine, Any], bool] | None = None,
-    ) -> Function:
-        nesting, dispatcher, here = self._nesting, self._dispatcher, self._here
+        return self._around(original, None, cleared)
+
+    def _around(self, original: Function, before: Function | None, after: Function) -> Function:
+        """`after` is given what `before` returned. It is not called if the method raises."""
+        nesting = self._nesting
 
         @functools.wraps(original)
         def method(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
-            outer, routine = nesting.optimizer, dispatcher.routine
+            outer = nesting.optimizer
             if outer is optimizer:
                 return original(optimizer, *args, **kwargs)
-            is_counted = routine and take and not here.now.muted and take(routine, optimizer)
-            if not is_counted:
-                if not self._adapter.is_followed(optimizer):
-                    return original(optimizer, *args, **kwargs)
-                if before:
-                    self.announce(before, optimizer)
+            begun = before(optimizer) if before else None
             try:
                 nesting.optimizer = optimizer
                 result = original(optimizer, *args, **kwargs)
@@ -111,8 +122,7 @@ class LoopHooks:
             except BaseException:
                 nesting.optimizer = outer
                 raise
-            if not is_counted:
-                self.announce(after, optimizer)
+            after(optimizer, begun)
             return result
 
         return method

@@ -66,9 +66,12 @@ class QuietIterations:
         self._labels.backwards += 1
         self._optimizers.updates.passes = 1
 
-    def _update(self, rate: float) -> None:
+    def _updating(self, rate: float) -> None:
+        self._followed.rate.see(rate)
+
+    def _updated(self) -> None:
         log, followed, model = self._log, self._followed, self._model
-        followed.rate.see(rate)
+        rate = followed.rate.rate
         self._optimizers.updates.passes = log.clears = 0
         log.updates += 1
         self._optimizers.wants_loss = log.updates >= followed.next_measurement
