@@ -4,6 +4,10 @@ import gc
 import os
 import signal
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 
 def interrupted_at(event, work):
@@ -35,3 +39,24 @@ def interrupted_at(event, work):
             gc.enable()
     assert not places, f"Ctrl-C was swallowed at {places}"
     return False
+
+
+@contextmanager
+def meanwhile(chore):
+    """Another thread does the chore over and over, and gets its turn as often as Python allows."""
+    done, interval = threading.Event(), sys.getswitchinterval()
+
+    def repeat():
+        while not done.is_set():
+            chore()
+            time.sleep(0)
+
+    sys.setswitchinterval(1e-6)
+    with ThreadPoolExecutor(1) as pool:
+        repeating = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            done.set()
+            sys.setswitchinterval(interval)
+        repeating.result()

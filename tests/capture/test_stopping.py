@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pytest
 from arrays import ArrayRun
-from interrupting import interrupted_at
+from interrupting import interrupted_at, meanwhile
 
 import featscope
 from featscope._capture.timer import IdleClock
@@ -93,6 +93,21 @@ def test_a_resting_step_reaches_the_file_by_itself_and_can_still_grow(tmp_path):
     run.stop()
     assert (other.names, other.steps, len(other.findings)) == (["x", "y"], [0], 1)
     assert reader_of(other).state == "finished"
+
+
+def test_the_timer_may_empty_the_queue_while_it_is_filled():
+    run, names = ArrayRun(), [f"t{at}" for at in range(1500)]
+    stream = run.watch.stream("train", lambda item: ())
+    for name in names:
+        stream.graph.add(Tensor(name, "activation", Op()))
+    step = stream.begin()
+    with meanwhile(step.flush):
+        for at, name in enumerate(names):
+            step.queue(name, (2, 3), np.full(6, at, "float32").tobytes())
+    rec = run.stop()
+    for at, name in enumerate(names):
+        snap = rec[name].last
+        assert (snap.min, snap.max, snap.values.tolist()) == (at, at, [[at] * 3] * 2)
 
 
 def test_curves_checks_and_last_findings_are_stored(tmp_path):

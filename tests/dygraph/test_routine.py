@@ -15,7 +15,7 @@ import pytest
 from dygraph.building import layer, line_of, mlp
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from interrupting import interrupted_at
+from interrupting import interrupted_at, meanwhile
 
 import featscope
 from featscope._engines.eager.listeners import Listeners
@@ -216,6 +216,26 @@ def test_the_learning_rates_of_routine_steps_arrive_while_the_loop_pauses(paddle
             time.sleep(0.1)
         found = rates_in(rec if reader == "the watch" else featscope.load(path))
         np.testing.assert_allclose(found, rates, rtol=1e-6)
+
+
+def test_the_timer_may_count_routine_steps_while_more_come(paddle):
+    from featscope._engines.paddle.dygraph.adapter import dispatcher
+
+    net, x = mlp(), paddle.randn([4, 4])
+    optimizer = paddle.optimizer.SGD(0.01, parameters=net.parameters())
+    rates = [0.01 - step * 1e-5 for step in range(400)]
+    with featscope.watch(every=1000) as rec:
+        (observer,) = dispatcher.watchers[-1].observers
+        with meanwhile(observer.catch_up):
+            for rate in rates:
+                optimizer.set_lr(rate)
+                optimizer.clear_grad()
+                net(x).square().mean().backward()
+                optimizer.step()
+    steps, found = rec._reader._store.curves("train")["learning rate"]
+    assert list(steps) == list(range(len(rates)))
+    np.testing.assert_allclose(found, rates, rtol=1e-6)
+    assert observer._optimizers.update_count == observer._use.backwards == len(rates)
 
 
 def test_a_routine_step_keeps_no_tensor_and_explains_a_failure(paddle, nn):
