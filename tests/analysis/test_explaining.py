@@ -226,6 +226,28 @@ def test_ids_in_a_loop_are_traced_in_the_current_pass():
     assert "Id 9 at position [1, 0] of ids" in explain(crash, 0).message
 
 
+@given(st.data(), st.sampled_from(["concat", "stack"]), st.lists(st.integers(1, 3), max_size=2))
+def test_an_id_is_traced_to_its_place_in_a_joined_part_that_was_freed(data, kind, sizes):
+    shape = [2, *sizes]
+    rank = len(shape) + (kind == "stack")
+    axis, parts = data.draw(st.integers(-rank, rank - 1)), {}
+    for name in "abc":
+        if kind == "concat":
+            shape[axis] = data.draw(st.integers(1, 3))
+        parts[name] = np.zeros(shape, "int64")
+    bad = data.draw(st.sampled_from("abc"))
+    place = [data.draw(st.integers(0, size - 1)) for size in parts[bad].shape]
+    parts[bad][tuple(place)] = 9
+    ids = (np.concatenate if kind == "concat" else np.stack)(list(parts.values()), axis)
+    tensors = [Tensor(name, "input", op_of("feed"), dtype="int64") for name in parts]
+    joined = Tensor("ids", "activation", op_of(kind, {"axis": axis}), tuple(parts), dtype="int64")
+    computed = {name: Tapped(None, "int64", part.shape) for name, part in parts.items()}
+    inputs = (operand("table", 5, 2), Operand("ids", ids.shape, "int64", ids))
+    call = OpCall(op_of("lookup_table_v2", slots=["W", "Ids"]), inputs)
+    message = explain(Crash("", Graph([*tensors, joined]), call, computed), 0).message
+    assert f"Id 9 at position {place} of {bad} is" in message
+
+
 HINT = "\n  [Hint: Expected a[0] == b[0], but received a[0]:2 != b[0]:3.]"
 STACK = 'File "a.py", line 3, in <module>\n      raise ValueError("ValueError: no")\n'
 

@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
+from analysis.kit import dygraph_mode
 from failures.crashing import classifier, failure_of, floats, line_of, model
+
+import featscope
 
 pytestmark = pytest.mark.paddle(2, 3)
 
@@ -78,6 +81,7 @@ def test_a_setting_that_does_not_fit_its_tensor(function, shape, expected):
         ([0, 128, 255], 3, ["values 0, 128 and 255", "map each value to one of 0 to 2"]),
         ([0, 1, 2, 255], 3, ["set ignore_index=255"]),
         ([0, 1, 3, 4], 3, ["at least 5 outputs"]),
+        ([0, 1, 2, 7], 3, ["no class 7, correct those labels", "at least 8 outputs"]),
     ],
 )
 def test_the_distinct_labels(values, classes, expected):
@@ -90,7 +94,53 @@ def test_the_distinct_labels(values, classes, expected):
 
     failure = failure_of(program)
     assert not lacking(failure, *expected)
-    assert failure.sample == 5
+    assert failure.sample == 5 and "computed by" not in failure.message
+
+
+@pytest.mark.parametrize("every", [1, 100])
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda p, rows, labels: p.stack([rows, labels], axis=-1),
+        lambda p, rows, labels: p.concat([rows.unsqueeze(2), labels.unsqueeze(2)], axis=2),
+        lambda p, rows, labels: p.stack([rows, labels], axis=2).astype("int32").reshape([8, 2]),
+    ],
+    ids=["stack", "concat", "stack and move"],
+)
+def test_a_bad_index_is_traced_to_its_own_part_of_the_coordinates(every, join):
+    def program(paddle):
+        def forward(self, x, labels):
+            rows = paddle.arange(4).unsqueeze(1).tile([1, 2])
+            return paddle.gather_nd(self.fc(x), join(paddle, rows, labels))
+
+        net, labels = model(paddle, forward, fc=paddle.nn.Linear(3, 2)), np.ones((4, 2), "int64")
+        for step in range(5):
+            labels[3] = 2 if step == 4 else 0
+            with paddle.no_grad():
+                net(paddle.ones([4, 3]), paddle.to_tensor(labels))
+
+    failure = failure_of(program, every=every)
+    told = "Index 2 at position [3, 0] of input[1] is", "2 of 8 are", "Chain: input[1] (4, 2) ->"
+    assert not lacking(failure, *told)
+    assert (failure.step, failure.sample) == (4, 3)
+
+
+@pytest.mark.parametrize(
+    ("rows", "head", "value", "expected"),
+    [
+        (2000, lambda p, x: p.sqrt(p.nn.functional.sigmoid(x)), np.nan, "holds NaN"),
+        (2000, lambda p, x: x, 7.0, "runs from 7 to 7"),
+        (1 << 22, lambda p, x: p.concat([p.nn.functional.sigmoid(x)]), np.nan, "holds NaN"),
+        (1 << 22, lambda p, x: x, 7.0, "If it holds logits, apply a sigmoid"),
+    ],
+)
+def test_many_values_that_are_no_probabilities(rows, head, value, expected):
+    def program(paddle):
+        net = model(paddle, lambda self, x: head(paddle, self.act(x)), act=paddle.nn.PReLU())
+        scores = net(paddle.full([rows, 2], value)).reshape([-1])
+        paddle.nn.functional.binary_cross_entropy(scores, paddle.ones_like(scores))
+
+    assert not lacking(failure_of(program), expected)
 
 
 @pytest.mark.parametrize(
@@ -116,6 +166,23 @@ def test_a_sequence_that_is_longer_than_the_table_of_positions():
         net(paddle.ones([2, 20], "int64"))
 
     assert not lacking(failure_of(program), "20 comes from input[0]", "An input of length 16")
+
+
+def test_a_nan_on_a_skipped_step_that_fails_is_not_blamed_on_the_selection():
+    with dygraph_mode() as kit, featscope.watch(every=100) as rec:
+        paddle, nn = kit.paddle, kit.paddle.nn
+
+        def forward(self, x):
+            hidden = self.body(x)
+            return nn.functional.binary_cross_entropy(hidden, paddle.ones_like(hidden))
+
+        net = model(paddle, forward, body=nn.Sequential(nn.Linear(3, 2), nn.Sigmoid()))
+        with pytest.raises(ValueError), paddle.no_grad():
+            for step in range(5):
+                net.body[0].bias.set_value(floats(2) * (np.nan if step == 4 else 0))
+                net(paddle.ones([4, 3]))
+    (finding,) = rec.findings
+    assert finding.step == rec.failure.step == 4 and "Watch with every=1" in finding.message
 
 
 def test_a_write_to_the_models_output():

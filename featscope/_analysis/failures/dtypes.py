@@ -9,9 +9,11 @@ import numpy as np
 
 from featscope._analysis.lineage import maker
 from featscope._analysis.wording import made_at, number
-from featscope._core import Crash, Trait
+from featscope._core import Crash, Graph, Trait
 
 from .scene import Argument, Cause, Scene
+
+_REARRANGES = ("concat", "stack", "gather", "getitem", "tile")
 
 
 def check_dtypes(scene: Scene, crash: Crash, summary: str) -> Cause | None:
@@ -76,20 +78,34 @@ def check_probabilities(scene: Scene) -> Cause | None:
     scores, graph = scene.arguments[0], scene.lineage.graph
     made = maker(graph, graph[scores.name]) if scores.name in graph else None
     values = scores.values
-    is_squashed = made is not None and made.op.last_kind in ("sigmoid", "softmax")
-    if np.isnan(values).any() if values is not None else is_squashed:
+    if np.isnan(values).any() if values is not None else _is_squashed(graph, scores.name):
         line = f"{scores} holds NaN, which is no probability. The cause is earlier in the run."
         return Cause([line], [scores.name], certain=False)
     if values is not None and values.size and values.min() >= 0 and values.max() <= 1:
         return None
-    has = (
-        ""
-        if values is None
-        else f" runs from {number(values.min())} to {number(values.max())}, and"
-    )
-    origin = f" comes from {made_at(made)}" if made else " is not made by a sigmoid"
-    lines = [
-        f"{scene.op} takes probabilities from 0 to 1. {scores}{has}{origin}.",
-        "Apply a sigmoid first, or use the loss that takes logits (BCEWithLogitsLoss).",
-    ]
+    origin = f"comes from {made_at(made)}" if made else "is not made by a sigmoid"
+    fix = "a sigmoid first, or use the loss that takes logits (BCEWithLogitsLoss)."
+    if values is None:
+        has, advice = (
+            "holds a NaN or a value outside that range",
+            f"If it holds logits, apply {fix}",
+        )
+    else:
+        has, advice = f"runs from {number(values.min())} to {number(values.max())}", f"Apply {fix}"
+    lines = [f"{scene.op} takes probabilities from 0 to 1. {scores} {has}, and {origin}.", advice]
     return Cause(lines, [scores.name], certain=False)
+
+
+def _is_squashed(graph: Graph, name: str) -> bool:
+    """Whether all of its values come from a sigmoid or a softmax, and have only been moved."""
+    waiting = [name]
+    for current in waiting:
+        if current not in graph:
+            return False
+        made = maker(graph, graph[current])
+        if made.op.last_kind not in ("sigmoid", "softmax"):
+            data = [one for at, one in enumerate(made.inputs) if made.op.role(at) == "data"]
+            if not (data and (made.op.has(Trait.MOVES) or made.op.kind in _REARRANGES)):
+                return False
+            waiting += [one for one in data if one not in waiting]
+    return True

@@ -45,7 +45,9 @@ def explain(crash: Crash, step: int) -> Failure:
 
     suspects = [name for cause in causes for name in cause.suspects]
     suspects = suspects or [argument.name for argument in scene.arguments[:2]]
-    chains = [scene.lineage.chain(name) for name in dict.fromkeys(suspects) if name in crash.graph]
+    paths = {cause.path[0]: cause.path for cause in causes if cause.path}
+    ways = (paths.get(name, [name]) for name in dict.fromkeys(suspects) if name in crash.graph)
+    chains = [[*dict.fromkeys([*way, *scene.lineage.chain(way[-1])])] for way in ways]
     lines += _chain_lines(chains[:2], scene.lineage)
     sample = next((cause.sample for cause in causes if cause.sample is not None), None)
     culprit = next((cause.culprit for cause in causes if cause.culprit), call)

@@ -53,7 +53,10 @@ def check_ids(scene: Scene) -> Cause | None:
     place = f"at position {position(found.place)} of" if found.place else "in"
     before, after = allowed.owner
     if np.ndim(allowed.size):
-        before = f"axis {first % np.size(allowed.size)} of {before}"
+        # The other coordinates index other axes, and say nothing about this one.
+        axis = first % np.size(allowed.size)
+        before = f"axis {axis} of {before}"
+        ids, checked, bad = ids[..., axis], checked[..., axis], bad[..., axis]
     lines = [
         f"{noun.capitalize()} {value} {place} {found.name} is out of range: "
         f"{before}{size}{after}, so valid {plural} are 0 to {size - 1}."
@@ -74,7 +77,7 @@ def check_ids(scene: Scene) -> Cause | None:
         lines.append("It counts the loop's passes: make the loop's condition stop it sooner.")
     elif source and source.op.kind in ("arange", "cumsum") and noun == "id" and low >= 0:
         lines.append(f"These look like positions: shorten the sequence, or allow for {high + 1}.")
-    elif high == size and low >= 0 and np.size(allowed.size) == 1:
+    elif high == size and low >= 0:
         seem = f"The {plural} seem to start at 1:"
         advice = f"{seem} subtract 1 from them, or allow for {size + 1}."
         if low == 0:
@@ -91,7 +94,8 @@ def check_ids(scene: Scene) -> Cause | None:
             f"The table needs at least {high + 1} rows. Check that it was made for this vocabulary."
         )
     by_sample = found.place and (source.batch_axis == 0 if source else noun == "label")
-    return Cause(lines, [allowed.ids.name], bool(sure.any()), found.place[0] if by_sample else None)
+    sample = found.place[0] if by_sample else None
+    return Cause(lines, [allowed.ids.name], bool(sure.any()), sample, path=found.path)
 
 
 def _label_advice(distinct: list[int], wrong: list[int], classes: int) -> list[str]:
@@ -106,6 +110,11 @@ def _label_advice(distinct: list[int], wrong: list[int], classes: int) -> list[s
         return ["Labels are class numbers, counted from 0."]
     if len(distinct) <= classes and distinct[-1] >= 2 * max(classes, _FEW):
         return [f"They are not class numbers yet: map each value to one of 0 to {classes - 1}."]
+    if len(wrong) == 1 and wrong[0] > classes:
+        return [
+            f"If the data should have no class {wrong[0]}, correct those labels. Otherwise the "
+            f"model needs at least {wrong[0] + 1} outputs."
+        ]
     return [f"The model needs at least {distinct[-1] + 1} outputs. Check its number of classes."]
 
 

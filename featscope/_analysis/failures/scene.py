@@ -46,6 +46,8 @@ class Cause(NamedTuple):
     sample: int | None = None
     #: An earlier op whose line is the one to change.
     culprit: OpCall | None = None
+    #: The tensors through which a bad value came to the first suspect, nearest first.
+    path: Sequence[str] = ()
 
 
 def differ(first: int | None, second: int | None) -> bool:

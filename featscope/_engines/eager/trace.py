@@ -28,6 +28,7 @@ from .model_calls import ModelCall
 from .naming import MAX_TENSORS, Naming
 from .nesting import replaced
 from .op_settings import slotted_operands
+from .origins import LARGEST
 from .recording import StepRecording
 from .tree import Tree
 
@@ -256,8 +257,11 @@ class Trace(StepRecording):
         if event is not None:
             self.naming.look_up_operands(event)
             call = describe(self.naming, event, SMALL)
+            if call.op.kind == "bce_loss":  # It fails on the values of floats.
+                call = describe(self.naming, event, LARGEST)
         inside = event.inside if event else ()
         crash = self._crash(error, call, inside)
+        self.step.facts.was_skipped |= not self.recorded
         self._close(partial(self.step.fail, crash))
 
     def end(self) -> None:
