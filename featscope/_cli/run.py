@@ -107,4 +107,6 @@ class _Ending:
             f"featscope: recorded {counted(len(reader.names()), 'tensor')} and "
             f"{counted(steps, 'step')} in {printable(path)}."
         )
-        return "\n\n".join(filter(None, [wrote, diagnosis(reader)]))
+        # A script may have turned all warnings off, as PaddleDetection's does.
+        notes = printable("\n".join(f"Note: {note}" for note in reader.notes()))
+        return "\n\n".join(filter(None, [wrote, notes, diagnosis(reader)]))

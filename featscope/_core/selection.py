@@ -179,5 +179,7 @@ def _explain(pattern: str, tensors: list[tuple[str, Tensor]]) -> str:
     if pattern.startswith(_OP):
         known = [_OP + tensor.op.name for tensor in forward if tensor.kind != "parameter"]
     else:
+        if pattern.endswith("*"):
+            forward = [tensor for tensor in forward if tensor.kind != "parameter"]
         known = [key for tensor in forward for key in (tensor.name, *tensor.aliases)]
     return f"{start}{closest(pattern, known)} featscope.shapes(model) lists them all."

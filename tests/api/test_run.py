@@ -82,6 +82,16 @@ step()
 
 
 @pytest.mark.paddle(3)
+def test_a_script_that_turns_warnings_off_still_hears_of_a_mistyped_selector(tmp_path):
+    script = "import warnings, paddle\nwarnings.filterwarnings('ignore')\n"
+    script += "paddle.nn.Sequential(('body', paddle.nn.Linear(4, 4)))(paddle.ones([2, 4]))"
+    (tmp_path / "train.py").write_text(script)
+    told = execute(tmp_path, *RUN, "--select", "bdy*", "train.py").stderr
+    assert 'Note: No tensor matches "bdy*". Closest: body. ' in told
+    assert "NaN and Inf" not in told
+
+
+@pytest.mark.paddle(3)
 def test_threads_and_exit_handlers_are_recorded(tmp_path):
     (tmp_path / "train.py").write_text(
         TRAINING + "atexit.register(step)\n"

@@ -67,7 +67,7 @@ class Monitor:
     def review(self, facts: StepFacts) -> list[Finding]:
         """The new findings. A step may be reviewed again as it grows."""
         reported = self._context.reported
-        if self._is_new:
+        if self._is_new and facts.snapshots:
             self._is_new = False
             facts.checked += _ALWAYS_CHECKED
         if facts.trained:
