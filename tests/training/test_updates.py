@@ -99,6 +99,38 @@ def test_a_layer_that_a_large_rate_saturates():
         fit(model, adam(model, 5.0), Blobs().batches(10))
 
 
+@pytest.mark.parametrize("every", [1, 100])
+@pytest.mark.parametrize(("step", "rate"), [(0, np.nan), (0, np.inf), (11, np.nan)])
+def test_a_learning_rate_that_is_not_finite(every, step, rate):
+    model = mlp()
+    optimizer = paddle.optimizer.SGD(0.01, parameters=model.parameters())
+    told = f"which was {'NaN' if np.isnan(rate) else 'infinite'} at step {step}."
+    with finds("non-finite", told, line="optimizer.step()", every=every):
+        for at, batch in enumerate(Blobs().batches(20)):
+            optimizer.set_lr(rate if at >= step else 0.01)
+            fit(model, optimizer, [batch])
+
+
+def test_a_large_rate_is_named_when_only_its_nan_is_recorded():
+    model = nn.Sequential(nn.Linear(12, 16), nn.Linear(16, 4))
+    optimizer = paddle.optimizer.SGD(1e6, parameters=model.parameters())
+    with finds("non-finite", "A likely cause is the learning rate of 1", every=20):
+        for x, _ in Blobs().batches(12):
+            model(x).square().mean().backward()
+            optimizer.step()
+            optimizer.clear_grad()
+
+
+def test_a_weight_that_training_spoiled_is_not_blamed_on_loading():
+    model = mlp()
+    with finds("non-finite", "before this step of eval. If this model has been trained"):
+        fit(model, adam(model), Blobs().batches(3))
+        model.head.weight.set_value(model.head.weight * np.nan)
+        model.eval()
+        with paddle.no_grad():
+            model(Blobs().batch()[0])
+
+
 def test_backward_is_never_called():
     model = mlp()
     optimizer = adam(model)
@@ -126,6 +158,7 @@ def test_a_new_optimizer_for_every_step_matters_if_it_has_state(kind, rule):
         (lambda: schedules.StepDecay(0.01, 2, 0.1), True, "once for each epoch"),
         (lambda: schedules.PolynomialDecay(0.01, 5, end_lr=0.0), True, "from 0.01 to 0."),
         (lambda: 1e-8, False, "too small"),
+        (lambda: -0.001, False, "was below 0"),
         (lambda: schedules.LinearWarmup(0.01, 500, 0.0, 0.01), True, None),
         (lambda: schedules.CosineAnnealingDecay(0.01, 52), True, None),
         (lambda: schedules.StepDecay(0.01, 30, 0.1), False, None),

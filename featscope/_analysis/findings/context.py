@@ -85,7 +85,8 @@ class Context:
 
     def advice(self, usual: str, step: int) -> str:
         """For a symptom that shows at this step, which a large learning rate may have caused."""
-        return (self.reported.large_rate if step or self.prefix else "") or usual
+        rate = self.reported.large_rate
+        return f"The cause is {rate}" if rate and (step or self.prefix) else usual
 
     def mark(self, rule: str, name: str) -> None:
         self.reported.causes.add(self._key(rule, self.graph[name]))

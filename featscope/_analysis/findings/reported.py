@@ -22,8 +22,10 @@ class Reported:
         self.poisoned: set[str] = set()
         #: Whether a reported cause already explains why gradients or updates do not arrive.
         self.blocked = False
-        #: Set if the first updates overwrote the weights: the cause of whatever follows.
+        #: Set if the first updates overwrote the weights. It goes on from "The cause is".
         self.large_rate = ""
+        #: Set if a learning rate was NaN or infinite: the cause, and what to do.
+        self.non_finite_rate = ""
         #: What each model input was like in training, for evaluation to be compared with.
         self.training_inputs: dict[Hashable, InputStatistics] = {}
         #: The streams in which an optimizer has made an update.

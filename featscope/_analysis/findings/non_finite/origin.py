@@ -88,7 +88,9 @@ class Origin:
             return [
                 f"{self._word()} was found at a step that `every` skips.",
                 self._evidence(),
-                "The tensors before it had been freed. Watch with every=1 to find the op.",
+                "The tensors before it had been freed. Watch with every=1 (--every 1) to find the "
+                "op.",
+                self._rate(),
             ]
         if unseen:
             return [
@@ -137,12 +139,38 @@ class Origin:
         return None
 
     def _earlier(self) -> str:
-        if not (self.trains and self.facts.step):
-            return "It was there before this step: check how the parameters were made or loaded."
+        """Where a parameter's NaN or Inf came from."""
+        context, reported = self.context, self.context.reported
+        loading = "check how the parameters were made or loaded."
+        if not (context.evaluates_training or (self.trains and self.facts.step)):
+            return f"It was there before this step: {loading}"
+        if reported.non_finite_rate:
+            return reported.non_finite_rate
+        rate = self._rate()
+        if not context.evaluates_training:
+            return f"{self._in_training()} {rate}".rstrip()
+        before = f"It was there before this step of {context.prefix[:-1] or 'evaluation'}"
+        if rate or "exploding" in reported.first:
+            return f"{before}, and comes from the training before it. {rate}".rstrip()
+        return (
+            f"{before}. If this model has been trained in this run, it comes from that: lower the "
+            f"learning rate, or clip the gradients. If not, {loading}"
+        )
+
+    def _rate(self) -> str:
+        """What speaks against the learning rate, if anything does and has not been told yet."""
+        reported = self.context.reported
+        is_news = reported.large_rate and not reported.has_blamed_rate
+        return reported.non_finite_rate or f"A likely cause is {reported.large_rate}" * bool(
+            is_news
+        )
+
+    def _in_training(self) -> str:
         if self.previous_step < self.facts.step - 1:
             return (
                 f"It was born after the forward pass of step {self.previous_step}, the last that "
-                "was recorded. Watch with every=1 and grads=True to find the op."
+                "was recorded. Watch with every=1 and grads=True (--every 1 --grads) to find the "
+                "op."
             )
         if any(name.endswith(GRAD) for name in self.facts.snapshots):
             return (
@@ -151,7 +179,7 @@ class Origin:
             )
         return (
             "It was born in the backward pass or the update of an earlier step. "
-            "Watch with grads=True to find the op."
+            "Watch with grads=True (--grads) to find the op."
         )
 
     def _backward(self) -> list[str]:

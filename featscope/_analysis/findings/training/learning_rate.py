@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import inf
+from math import inf, isfinite
 from statistics import median
 from typing import Mapping, NamedTuple
 
@@ -58,6 +58,7 @@ class LearningRate:
         #: Whether the weights start from their first, random values.
         self.from_scratch = False
         self._peak = 0.0
+        self._was_negative = False
         self._first_step = reporter.step
         #: The updates in a row with next to no rate, and the step at which they began.
         self._low = 0
@@ -75,14 +76,25 @@ class LearningRate:
     def see(self, rate: float) -> None:
         """At every update."""
         self.rate = rate
-        if rate > self._peak:
+        if not isfinite(rate):
+            self._note_non_finite()
+        elif rate > self._peak:
             self._peak = rate
+        self._was_negative |= rate < 0
         if rate >= NOTHING * self._peak:
             self._low = 0
         else:
             if not self._low:
                 self._low_step = self._reporter.step
             self._low += 1
+
+    def _note_non_finite(self) -> None:
+        log, reported = self._log, self._reporter.reported
+        reported.non_finite_rate = reported.non_finite_rate or (
+            f"The cause is the learning rate of {log.name}{log.stepped.at}, which was "
+            f"{'NaN' if self.rate != self.rate else 'infinite'} at step {self._reporter.step}. "
+            "Check how it is set, and the arguments of any scheduler."
+        )
 
     def measured(self, schedule: Schedule | None, ratio: float | None, loss: float | None) -> None:
         self._first, self._schedule = self._first or schedule, schedule
@@ -94,7 +106,7 @@ class LearningRate:
         if ratio is not None and HUGE <= ratio < inf and self._log.updates <= 3:
             reported = self._reporter.reported
             reported.large_rate = reported.large_rate or (
-                f"The cause is the learning rate of {number(self.rate)}: one update of "
+                f"the learning rate of {number(self.rate)}: one update of "
                 f"{self._log.name}{self._log.stepped.at} changed the weights by {ratio:,.0%} of "
                 "their size, where 0.1% is usual. Lower the learning rate a hundredfold."
             )
@@ -110,12 +122,12 @@ class LearningRate:
     def review(self, *, is_only: bool, settled: bool) -> None:
         """`is_only` says that no other optimizer has made an update."""
         log = self._log
-        if not settled and log.updates < PATIENCE:
+        if (not settled and log.updates < PATIENCE) or self._reporter.reported.non_finite_rate:
             return
         if not self._peak:
             # A fixed rate of 0 is one way to freeze the weights of one optimizer among several.
             if log.updates >= ZERO_UPDATES and (self._schedule or is_only):
-                self._report(*self._zero())
+                self._report(*(self._negative() if self._was_negative else self._zero()))
             return
         if log.updates < LEAST_UPDATES:
             return
@@ -141,6 +153,14 @@ class LearningRate:
         return (
             self._schedule.position - self._first.position if self._schedule and self._first else 0
         )
+
+    def _negative(self) -> list[str]:
+        log = self._log
+        return [
+            f"The learning rate of {log.name}{log.stepped.at} was below 0, and never above it, in "
+            f"{log.updates} updates. Such updates make the loss rise.",
+            f"Give the optimizer{log.made.at} a learning rate above 0.",
+        ]
 
     def _zero(self) -> list[str]:
         log, schedule = self._log, self._schedule

@@ -95,6 +95,7 @@ class LoopObserver(Observer):
         return wanted
 
     def step_ended(self, trace: Trace) -> None:
+        self.catch_up()
         if trace.inspected:
             self._inspected = [
                 one for one in self._inspected if one is not trace and not one.closed
