@@ -17,6 +17,7 @@ from featscope._core import (
     printable,
 )
 
+from .repeats import place_in_model
 from .reported import Reported
 from .roles import Roles
 
@@ -69,7 +70,7 @@ class Context:
         return sorted(names, key=self.roles.order.__getitem__)
 
     def is_reported(self, rule: str, name: str) -> bool:
-        return self._key(rule, self.graph[name]) in self.reported.causes
+        return not self.reported.causes.isdisjoint(self._keys(rule, self.graph[name]))
 
     def follows_report(self, rule: str, name: str) -> bool:
         """Whether this rule has reported the tensor, or one that it depends on."""
@@ -89,7 +90,7 @@ class Context:
         return f"The cause is {rate}" if rate and (step or self.prefix) else usual
 
     def mark(self, rule: str, name: str) -> None:
-        self.reported.causes.add(self._key(rule, self.graph[name]))
+        self.reported.causes.update(self._keys(rule, self.graph[name]))
 
     def report(self, rule: str, name: str, step: int, *lines: str | None) -> Finding:
         text = " ".join(filter(None, lines))
@@ -99,7 +100,8 @@ class Context:
         self.reported.first.setdefault(rule, finding)
         return finding
 
-    @staticmethod
-    def _key(rule: str, tensor: Tensor) -> Hashable:
+    def _keys(self, rule: str, tensor: Tensor) -> list[Hashable]:
+        """One finds the tensor in another stream of its model, and one in another call."""
         # A name alone would confuse two models, which may each have a layer called "0".
-        return rule, tensor.name, tensor.op.name, tensor.path
+        by_name = rule, tensor.name, tensor.op.name, tensor.path
+        return [by_name, (rule, place_in_model(self.graph, tensor))]
