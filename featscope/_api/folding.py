@@ -11,6 +11,8 @@ from featscope._core import SnapshotData, Tensor
 
 #: Deeper than any layer. Parameters and gradients are the last to get a row.
 _ASIDE = 1000
+#: Between the loss and the outermost layers.
+_OUTPUTS = 0.5
 
 
 class LatestSnapshot(NamedTuple):
@@ -34,7 +36,7 @@ def fold(entries: Sequence[LatestSnapshot], room: int, flagged: Collection[str])
     """At most `room` rows: the flagged tensors, the model's ends, and the outer layers' outputs."""
     if len(entries) <= room:
         return [FoldedRow(entry, entry.name, ()) for entry in entries]
-    ranks = _ranks(entries, flagged)
+    ranks = _ranks(entries, room, flagged)
     order = sorted(range(len(entries)), key=ranks.__getitem__)
     chosen: list[int] = []
     for _, level in groupby(order, lambda place: ranks[place][0]):
@@ -72,9 +74,15 @@ def _label(entry: LatestSnapshot, previous: str) -> str:
     return entry.name[: -len(own)] + min(outer, key=len, default=own)
 
 
-def _ranks(entries: Sequence[LatestSnapshot], flagged: Collection[str]) -> list[tuple[float, bool]]:
+def _ranks(
+    entries: Sequence[LatestSnapshot], room: int, flagged: Collection[str]
+) -> list[tuple[float, bool]]:
     """Lower ranks get their rows first. Within a depth, those after which the shape changes do."""
     depths = [_depth(entry.tensor) for entry in entries]
+    outputs = [place for place, entry in enumerate(entries) if entry.tensor.output is not None]
+    # A detector's parts of the loss matter more than any layer, if they leave room for some.
+    for place in outputs if len(outputs) <= room // 2 else ():
+        depths[place] = _OUTPUTS
     places = {entry.tensor.name: place for place, entry in enumerate(entries)}
     for place, entry in enumerate(entries):
         # A layer that only hands a tensor on gives it a second name. The outer one is enough.

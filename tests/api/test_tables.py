@@ -63,6 +63,21 @@ def test_a_flat_program_keeps_its_ends():
     assert len(lines) < 50 and len(names) > 20 and (names[0], names[-1]) == ("t0", "t299")
 
 
+def test_every_output_keeps_its_row_among_many_layers():
+    run = ArrayRun()
+    stream = run.watch.stream("train", lambda item: ())
+    step = stream.begin()
+    outputs = [f"output[loss_{part}]" for part in ("cls", "iou", "dfl", "l1")]
+    for place, name in enumerate([*(f"fc{n}" for n in range(300)), *outputs]):
+        position = outputs.index(name) if name in outputs else None
+        stream.graph.add(Tensor(name, "activation", Op("scale", "Scale"), output=position))
+        step.add(name, Tapped.of(np.float32([[place, 1]])))
+    step.end()
+    names = [line.partition(" ")[0] for line in repr(run.stop()).splitlines()]
+    assert len(names) < 50 and [name for name in names if name in outputs] == outputs
+    assert sum(name.startswith("fc") for name in names) > 20
+
+
 def test_a_healthy_run_says_what_was_checked_and_an_edit_is_marked():
     run = ArrayRun()
     run.step({"x": np.float32([[1, 2]])}, edited=True)
