@@ -139,7 +139,11 @@ class Selection:
         return self.is_default and tensor.is_default
 
     def unmatched(
-        self, graphs: Iterable[tuple[str, Graph]], *, later_streams: bool = False
+        self,
+        graphs: Iterable[tuple[str, Graph]],
+        *,
+        later_streams: bool = False,
+        how_to_list: str = "To list the names, use featscope.shapes(model), or give no selector.",
     ) -> str | None:
         """Explain the first pattern that matches nothing in these (prefix, graph) pairs.
 
@@ -150,7 +154,7 @@ class Selection:
             if later_streams and "/" in pattern:
                 continue
             if not any(self._reaches(pattern, tensor, prefix) for prefix, tensor in tensors):
-                return _explain(pattern, tensors)
+                return _explain(pattern, tensors, how_to_list)
         return None
 
     def _reaches(self, pattern: str, tensor: Tensor, prefix: str) -> bool:
@@ -168,7 +172,7 @@ class Selection:
         return specific and _any_match(pattern, (tensor.name, *tensor.aliases), prefix)
 
 
-def _explain(pattern: str, tensors: list[tuple[str, Tensor]]) -> str:
+def _explain(pattern: str, tensors: list[tuple[str, Tensor]], how_to_list: str) -> str:
     start = f'No tensor matches "{pattern}".'
     if any(t.kind == "parameter" and _names(pattern, t, prefix) for prefix, t in tensors):
         return (
@@ -182,4 +186,4 @@ def _explain(pattern: str, tensors: list[tuple[str, Tensor]]) -> str:
         if pattern.endswith("*"):
             forward = [tensor for tensor in forward if tensor.kind != "parameter"]
         known = [key for tensor in forward for key in (tensor.name, *tensor.aliases)]
-    return f"{start}{closest(pattern, known)} featscope.shapes(model) lists them all."
+    return f"{start}{closest(pattern, known)} {how_to_list}"

@@ -96,14 +96,13 @@ class Reader(Contents):
             if selection.wants(graph[name], graph, f"{stream}/")
         ]
         if patterns:
+            advice = "Give no selector to see which were recorded."
             problem = Selection.parse(list(patterns), params=True).unmatched(
-                (f"{stream}/", graph) for stream, graph in graphs.items()
+                [(f"{stream}/", graph) for stream, graph in graphs.items()], how_to_list=advice
             )
             if problem or not names:
                 raise FeatscopeError(
-                    problem
-                    or f"No recorded tensor matches {' '.join(patterns)}. Give no selector to see "
-                    "which were recorded."
+                    problem or f"No recorded tensor matches {' '.join(patterns)}. {advice}"
                 )
         return names
 
