@@ -17,7 +17,6 @@ from featscope._core import (
     printable,
 )
 
-from .repeats import place_in_model
 from .reported import Reported
 from .roles import Roles
 
@@ -104,4 +103,4 @@ class Context:
         """One finds the tensor in another stream of its model, and one in another call."""
         # A name alone would confuse two models, which may each have a layer called "0".
         by_name = rule, tensor.name, tensor.op.name, tensor.path
-        return [by_name, (rule, place_in_model(self.graph, tensor))]
+        return [by_name, (rule, self.roles.place(tensor.name))]

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Hashable
 
 from featscope._analysis.lineage import activation_input, maker, users
 from featscope._core import Graph, Tensor, Trait, kinds_with
+
+from .repeats import place_in_model
 
 
 class Roles:
@@ -14,6 +17,13 @@ class Roles:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self.revision = graph.revision
+        self._places: dict[str, Hashable] = {}
+
+    def place(self, name: str) -> Hashable:
+        """The same for a tensor in each call of its model."""
+        if name not in self._places:
+            self._places[name] = place_in_model(self._graph, self._graph[name])
+        return self._places[name]
 
     @cached_property
     def order(self) -> dict[str, int]:
