@@ -71,6 +71,10 @@ def diagnosis(reader: Reader) -> str:
     return printable("\n\n".join([*found, *failure, *_verdict(reader, None)]))
 
 
+def note_lines(reader: Reader) -> list[str]:
+    return [f"Note: {note}" for note in reader.notes()]
+
+
 def _troubles(reader: Reader, width: int | None, height: int | None) -> list[str]:
     """The failure and the findings. Once they fill half the screen, each gets its first line."""
     sections = [f"Failure: {reader.failure()}"] if reader.failure() else []
@@ -107,7 +111,7 @@ def _remarks(reader: Reader, width: int | None, *, is_short: bool) -> list[str]:
     from featscope._viewer import attention_advice
 
     advice = (attention_advice(reader.graph(s), set(reader.recorded(s))) for s in reader.streams())
-    lines = [*(f"Note: {note}" for note in reader.notes()), *_skipped(reader.skipped(), width)]
+    lines = [*note_lines(reader), *_skipped(reader.skipped(), width)]
     if is_short and len(lines) > 2 * _MOST_REMARKS:
         more = len(lines) - _MOST_REMARKS
         lines[_MOST_REMARKS:] = [f"And {more} more, which `featscope show --all` prints."]

@@ -16,7 +16,7 @@ from typing import Any, Callable
 
 from featscope._api import start
 from featscope._api.flags import add_select_flag, add_watch_flags, watch_options
-from featscope._api.tables import diagnosis
+from featscope._api.tables import diagnosis, note_lines
 from featscope._capture import Watch
 from featscope._core import FeatscopeError, counted, printable
 from featscope._engines.attach import when_imported
@@ -108,5 +108,5 @@ class _Ending:
             f"{counted(steps, 'step')} in {printable(path)}."
         )
         # A script may have turned all warnings off, as PaddleDetection's does.
-        notes = printable("\n".join(f"Note: {note}" for note in reader.notes()))
+        notes = printable("\n".join(note_lines(reader)))
         return "\n\n".join(filter(None, [wrote, notes, diagnosis(reader)]))

@@ -160,10 +160,10 @@ class Origin:
     def _rate(self) -> str:
         """What speaks against the learning rate, if anything does and has not been told yet."""
         reported = self.context.reported
+        if reported.non_finite_rate:
+            return reported.non_finite_rate
         is_news = reported.large_rate and not reported.has_blamed_rate
-        return reported.non_finite_rate or f"A likely cause is {reported.large_rate}" * bool(
-            is_news
-        )
+        return f"A likely cause is {reported.large_rate}" if is_news else ""
 
     def _in_training(self) -> str:
         if self.previous_step < self.facts.step - 1:
