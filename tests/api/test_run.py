@@ -88,6 +88,7 @@ def test_a_script_that_turns_warnings_off_still_hears_of_a_mistyped_selector(tmp
     (tmp_path / "train.py").write_text(script)
     told = execute(tmp_path, *RUN, "--select", "bdy*", "train.py").stderr
     assert 'Note: No tensor matches "bdy*". Closest: body. ' in told
+    assert "or give no selector." in told
     assert "NaN and Inf" not in told
 
 

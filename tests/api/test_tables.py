@@ -57,6 +57,11 @@ def test_all_and_a_selector_fold_nothing(large, capsys):
         assert out[-1] == "At the top: 1 finding."
 
 
+def test_a_selector_that_matches_nothing_says_how_to_list_the_names(large, capsys):
+    assert main(["show", large, "neck*"]) == 2
+    assert "Give no selector to see which were recorded." in capsys.readouterr().err
+
+
 def test_a_flat_program_keeps_its_ends():
     lines = repr(record([{f"t{n}": np.float32([[n, 1]]) for n in range(300)}])).splitlines()
     names = [line.split()[0] for line in lines if line[:1] == "t" and line[1].isdigit()]
